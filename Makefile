@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark model
+
+demo: $(VENV)/.base
+	@$(BIN)/stemline listen & trap "kill $$! 2>/dev/null" EXIT; trap : INT TERM; $(BIN)/stemline run
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.base
+	$(BIN)/python benchmarks/throughput.py --all
+
+model: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/stemline train simulator --out stemline/detect/stem.onnx
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install -e '.[dev]'
+	touch $@

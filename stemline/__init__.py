@@ -1,0 +1,1 @@
+"""Stemline: one pick per stem, in millimetres, from a line-scan camera."""

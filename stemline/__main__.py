@@ -1,0 +1,5 @@
+import sys
+
+from stemline.cli.main import main
+
+sys.exit(main())

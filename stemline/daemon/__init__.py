@@ -1,0 +1,1 @@
+"""The parts joined up: the pipeline, and the service around it."""

@@ -1,0 +1,60 @@
+"""What a model file says about itself, and the layout of the network's outputs."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from stemline.arrays import Floats
+from stemline.belt.tiling import TILE_PX
+
+FORMAT_VERSION = 1
+STRIDES = (8, 16, 32)
+ANCHORS_PER_CELL = 3
+FIRST_SLOTS = (0, *accumulate(ANCHORS_PER_CELL * (TILE_PX // stride) ** 2 for stride in STRIDES))
+"""A slot is one anchor in one cell. These are where each head's slots start in a tile, then their total."""
+# Per anchor: centre x y, size w h, objectness, butt x y, base x y, then one logit a class.
+CENTRE, SIZE, OBJECTNESS, ENDS, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), 9
+MAX_LOG_SIZE = 6.0
+"""Sizes are cut off at this many e-folds of the anchor, so that exp() cannot overflow."""
+MAX_END = 2.0
+"""Ends are given in half boxes from the centre, and cut off at this many."""
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Card(BaseModel):
+    """All that is needed to use a network. It is stored as JSON in the ONNX file's metadata."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Literal[1] = 1
+    classes: tuple[str, ...] = Field(min_length=1)
+    anchors: tuple[tuple[Positive, Positive], ...] = Field(min_length=9, max_length=9)
+    centre_stretch: Positive
+    mm_per_px: Positive
+    score_threshold: Share
+    trained_on: str
+
+    @property
+    def fields(self) -> int:
+        return FIRST_CLASS + len(self.classes)
+
+    @property
+    def least_objectness(self) -> float:
+        """The logit below which no class score can lift a slot to the threshold."""
+        return math.log(self.score_threshold / (1 - self.score_threshold))
+
+
+def slot_table(anchors: Sequence[tuple[float, float]], side_px: int) -> Floats:
+    """A row for each anchor in each cell, by head, anchor, row and column: cell centre x, y, stride, anchor w, h."""
+    slots = []
+    for index, anchor in enumerate(anchors):
+        stride = STRIDES[index // ANCHORS_PER_CELL]
+        y, x = (np.indices((side_px // stride,) * 2).reshape(2, -1) + 0.5) * stride
+        slots.append(np.column_stack(np.broadcast_arrays(x, y, stride, *anchor)))
+    return np.concatenate(slots).astype(np.float32)

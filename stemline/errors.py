@@ -1,0 +1,29 @@
+"""Failures that a user can mend. The command line prints them as one message."""
+
+from pydantic import ValidationError
+
+
+class StemlineError(Exception):
+    exit_code = 1
+
+
+class SettingsError(StemlineError):
+    """Trying again cannot help, so a service manager should not."""
+
+    exit_code = 78  # EX_CONFIG
+
+
+def explain(error: ValidationError) -> str:
+    """Each key at fault, what it holds and what was expected."""
+    faults = []
+    for fault in error.errors():
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            faults.append(f"{key} is not a known key")
+        elif fault["type"] == "value_error":
+            faults.append(str(fault["ctx"]["error"]))
+        elif fault["type"] == "missing":
+            faults.append(f"{key} is missing")
+        else:
+            faults.append(f"{key} is {fault['input']!r:.80} ({fault['msg']})")
+    return "; ".join(faults)

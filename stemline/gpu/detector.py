@@ -1,0 +1,126 @@
+"""The detector on the GPU. One thread makes, uses and frees everything that PyCUDA and TensorRT own."""
+
+import hashlib
+import logging
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from stemline.arrays import Image
+from stemline.belt.detections import Findings
+from stemline.detect.model import Model
+from stemline.errors import StemlineError
+from stemline.gpu import kernels
+from stemline.gpu.cache import Built, read_cached, write_cached
+from stemline.gpu.engine import build_plan, import_tensorrt
+from stemline.gpu.launcher import MAX_BATCH
+from stemline.gpu.runner import Runner
+
+log = logging.getLogger(__name__)
+
+PROGRESS_S = 10
+T = TypeVar("T")
+
+
+def import_cuda() -> ModuleType:
+    if find_spec("pycuda") is None:
+        raise StemlineError("PyCUDA is not installed (it comes with the `gpu` extra)")
+    return import_module("pycuda.driver")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _build(cuda: ModuleType, trt: ModuleType, model: Model, cubin: bytes) -> Runner:
+    """FP16 if it gives the CPU's answer, which on some GTX 16xx cards it does not."""
+    log.info("building an FP16 engine with %s %s; this can take minutes", trt.__name__, trt.__version__)
+    try:
+        runner = Runner(cuda, trt, model, Built(build_plan(trt, model, "FP16"), cubin, "FP16"))
+        runner.check()
+        return runner
+    except StemlineError as error:
+        precision = f"FP32, as FP16 failed: {error}"
+    log.warning("building the engine again in %s", precision)
+    runner = Runner(cuda, trt, model, Built(build_plan(trt, model, "FP32"), cubin, precision))
+    runner.check()
+    return runner
+
+
+class GpuDetector:
+    def __init__(self, model: Model, cache_dir: Path, rebuild: bool = False) -> None:
+        self._thread = ThreadPoolExecutor(1, "gpu")
+        self._context: Any = None
+        self._runner: Runner | None = None
+        started_s = time.monotonic()
+        opening = self._call("the GPU cannot be used", self._open, model, cache_dir, rebuild)
+        try:
+            while wait([opening], PROGRESS_S).not_done:
+                log.info("still preparing the engine after %.0f s", time.monotonic() - started_s)
+            self.description, self.engine_path = opening.result()
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, strip: Image, lefts: Sequence[int]) -> Callable[[], Findings]:
+        return self._call("GPU fault", self._detect, strip, lefts).result
+
+    def close(self) -> None:
+        self._thread.submit(self._release)
+        self._thread.shutdown()
+
+    def _call(self, failure: str, work: Callable[..., T], *arguments: Any) -> Future[T]:
+        def guarded() -> T:
+            try:
+                return work(*arguments)
+            except Exception as error:  # drivers and bindings raise kinds that cannot be imported without them
+                # A traceback would carry GPU objects off this thread, to be freed on another.
+                traceback.clear_frames(error.__traceback__)
+                message = f"{failure}: {error}"
+            raise StemlineError(message)
+
+        return self._thread.submit(guarded)
+
+    def _open(self, model: Model, cache_dir: Path, rebuild: bool) -> tuple[str, Path]:
+        cuda = import_cuda()
+        cuda.init()
+        device, trt = cuda.Device(0), import_tensorrt()
+        context = device.retain_primary_context()
+        context.push()
+        self._context = context
+        architecture = "sm_{}{}".format(*device.compute_capability())
+        key = {
+            "model": model.checksum,
+            "gpu": f"{device.name()}, {architecture}",
+            "driver": str(cuda.get_driver_version()),
+            "tensorrt": f"{trt.__name__} {trt.__version__}",
+            "kernels": _digest(f"{kernels.source()}{MAX_BATCH}"),
+        }
+        path = cache_dir / f"{model.checksum[:12]}-{_digest(key['gpu'])}.engine"
+        if not rebuild and (built := read_cached(path, key)):
+            try:
+                runner = Runner(cuda, trt, model, built)
+                runner.check()
+                self._runner = runner
+            except (StemlineError, cuda.Error) as error:
+                log.warning("engine %s no longer works: %s", path, str(error))
+        if self._runner is None:
+            self._runner = _build(cuda, trt, model, kernels.compile_kernels(architecture))
+            write_cached(path, key, self._runner.built)
+        return f"{key['gpu']}, {key['tensorrt']}, {self._runner.built.precision}", path
+
+    def _detect(self, strip: Image, lefts: Sequence[int]) -> Findings:
+        assert self._runner is not None
+        return self._runner.detect(strip, lefts)
+
+    def _release(self) -> None:
+        self._runner = None
+        if self._context is not None:
+            self._context.pop()  # PyCUDA aborts the process if a thread ends with a context pushed
+            self._context = None

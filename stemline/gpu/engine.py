@@ -1,0 +1,115 @@
+"""Builds and runs a TensorRT engine, with the calls that `tensorrt` 10 and 11 and `tensorrt_rtx` share."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from stemline.belt.tiling import TILE_PX
+from stemline.detect.model import INPUT, OUTPUTS, Model
+from stemline.errors import StemlineError
+from stemline.gpu.launcher import MAX_BATCH
+
+log = logging.getLogger(__name__)
+
+Precision = Literal["FP16", "FP32"]
+USUAL_BATCH = 3
+WORKSPACE_BYTES = 512 << 20
+
+
+def import_tensorrt() -> ModuleType:
+    """`tensorrt` first: TensorRT-RTX does not list the GTX 16xx."""
+    for name in ("tensorrt", "tensorrt_rtx"):
+        if find_spec(name):
+            return import_module(name)
+    raise StemlineError("TensorRT is not installed (it comes with the `gpu` extra)")
+
+
+@cache
+def _logger(trt: ModuleType) -> Any:
+    """TensorRT keeps the first logger it is given for the life of the process."""
+
+    def forward(_: object, severity: Any, message: str) -> None:
+        if int(severity) <= int(trt.ILogger.Severity.WARNING):
+            log.warning("TensorRT: %s", message)
+
+    return type("Logger", (trt.ILogger,), {"log": forward})()
+
+
+def to_half(content: bytes) -> bytes:
+    """The graph in FP16 between the same input and outputs. A strongly typed network has no FP16 flag."""
+    model = onnx.load_model_from_string(content)
+    graph = model.graph
+    # Resize's scales must stay float32.
+    kept = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    tensors = [tensor for tensor in graph.initializer if tensor.name not in kept]
+    for node in graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "Cast" and attribute.name == "to" and attribute.i == TensorProto.FLOAT:
+                attribute.i = TensorProto.FLOAT16
+            elif node.op_type == "Constant" and node.output[0] not in kept:
+                tensors.append(attribute.t)
+        if node.output[0] in OUTPUTS:
+            node.output[0] += "_half"
+    for tensor in tensors:
+        if tensor.data_type == TensorProto.FLOAT:
+            with np.errstate(over="ignore"):  # the check against the CPU then chooses FP32
+                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), tensor.name))
+    graph.node.extend(helper.make_node("Cast", [f"{name}_half"], [name], to=TensorProto.FLOAT) for name in OUTPUTS)
+    del graph.value_info[:]
+    half: bytes = model.SerializeToString()
+    return half
+
+
+def build_plan(trt: ModuleType, model: Model, precision: Precision, rtx_target: str = "CURRENT") -> bytes:
+    """`rtx_target` lets TensorRT-RTX build for a GPU that is not there, such as SM75."""
+    builder = trt.Builder(_logger(trt))
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, _logger(trt))
+    graph = to_half(model.content) if precision == "FP16" else model.content
+    if not parser.parse(graph):
+        faults = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+        raise StemlineError(f"TensorRT cannot read model {model.path}: {faults}")
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
+    profile = builder.create_optimization_profile()
+    profile.set_shape(INPUT, *((batch, TILE_PX, TILE_PX, 3) for batch in (1, USUAL_BATCH, MAX_BATCH)))
+    config.add_optimization_profile(profile)
+    if trt.__name__ == "tensorrt_rtx":
+        config.num_compute_capabilities = 1
+        if not config.set_compute_capability(getattr(trt.ComputeCapability, rtx_target), 0):
+            raise StemlineError(f"TensorRT-RTX {trt.__version__} does not support this GPU")
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise StemlineError(f"TensorRT could not build an {precision} engine from model {model.path}")
+    return bytes(plan)
+
+
+class Engine:
+    """Reads and writes fixed device buffers, which must outlive it."""
+
+    def __init__(self, trt: ModuleType, plan: bytes, tiles: Any, heads: Sequence[Any]) -> None:
+        self._runtime = trt.Runtime(_logger(trt))
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        self._context = None if self._engine is None else self._engine.create_execution_context()
+        if self._context is None:
+            raise StemlineError("TensorRT could not load the engine")
+        for name, buffer in zip((INPUT, *OUTPUTS), (tiles, *heads), strict=True):
+            if not self._context.set_tensor_address(name, int(buffer)):
+                raise StemlineError(f"the engine has no tensor named {name}")
+        self._batch = 0
+
+    def enqueue(self, batch: int, stream: Any) -> None:
+        assert self._context is not None
+        if batch != self._batch and not self._context.set_input_shape(INPUT, (batch, TILE_PX, TILE_PX, 3)):
+            raise StemlineError(f"the engine refuses a batch of {batch} tiles")
+        self._batch = batch
+        if not self._context.execute_async_v3(stream.handle):
+            raise StemlineError("detector fault: TensorRT could not run the engine")

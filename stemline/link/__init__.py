@@ -1,0 +1,1 @@
+"""The ZeroMQ link to the robot."""

@@ -1,0 +1,183 @@
+"""Settings, from the command line, `STEMLINE_*` variables and a TOML file, in that order of strength."""
+
+import os
+import re
+import tomllib
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic_settings
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSource
+
+from stemline.errors import SettingsError, explain
+
+ENV_PREFIX = "STEMLINE_"
+MAX_FILE_BYTES = 1 << 16
+UNCALIBRATED_MM_PER_PX = 0.75
+PATH_KEYS = (("source", "path"), ("detector", "model"), ("detector", "cache_dir"))
+
+Device = Literal["auto", "cpu", "gpu"]
+BeltColour = Literal["white", "black", "green", "blue", "grey"]
+
+
+def _not_boolean(value: object) -> object:
+    """Pydantic would read `true` as 1; as text it is refused with the key's name."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _is_a_name(value: object) -> object:
+    """An empty path would mean the current folder."""
+    return None if value == "" or "\0" in str(value) else value
+
+
+Place = Annotated[Path, BeforeValidator(_is_a_name)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Count = Annotated[int, BeforeValidator(_not_boolean)]
+PixelMm = Annotated[Number, Field(ge=0.02, le=10)]
+
+
+def split_address(key: str, address: str, scheme: str = "") -> tuple[IPv4Address, int]:
+    """The host and port of an address to listen on."""
+    parts = re.fullmatch(rf"{scheme}([\d.]+|localhost|\*):(\d{{1,5}})", address, re.ASCII)
+    try:
+        if parts and int(parts[2]) < 1 << 16:
+            return IPv4Address({"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(parts[1], parts[1])), int(parts[2])
+    except ValueError:
+        pass
+    raise ValueError(f"{key} is {address!r}; expected an IPv4 address and port, like {scheme}127.0.0.1:5000")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class SourceSettings(Section):
+    kind: Literal["simulator", "files"] = "simulator"
+    path: Place | None = None
+    mm_per_px: PixelMm | None = None
+    mm_per_line: PixelMm | None = None
+    speed_m_s: Number = Field(default=1.0, ge=0.01, le=1000)
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if self.kind == "files" and self.path is None:
+            raise ValueError('source.kind is "files", so source.path must name a folder of blocks or an image')
+        if self.kind == "simulator" and self.path is not None:
+            raise ValueError('source.path is set, but source.kind is "simulator"; set kind = "files" to read it')
+        if self.kind == "simulator" and self.mm_per_line is not None:
+            raise ValueError("source.mm_per_line is set, but the simulator's pixels are square")
+        return self
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the pixel size is known rather than assumed."""
+        return self.kind == "simulator" or self.mm_per_px is not None
+
+
+class SimulatorSettings(Section):
+    seed: Count = Field(default=0, ge=0)
+    width_px: Count = Field(default=2048, ge=64, le=16384)
+    colour: BeltColour = "white"
+    leaves_per_metre: Number = Field(default=4.0, ge=0, le=50)
+    mono: bool = False
+
+
+class DetectorSettings(Section):
+    model: Place | None = None
+    device: Device = "auto"
+    score_threshold: Annotated[Number, Field(ge=0.05, lt=1)] | None = None
+    cache_dir: Place = Field(
+        default_factory=lambda: Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stemline"
+    )
+
+
+class PublishSettings(Section):
+    address: str = "tcp://127.0.0.1:5555"
+    allow: tuple[IPv4Address, ...] = ()
+
+    @property
+    def host_and_port(self) -> tuple[IPv4Address, int]:
+        return split_address("publish.address", self.address, "tcp://")
+
+    @model_validator(mode="after")
+    def _is_not_open_to_all(self) -> Self:
+        if not self.host_and_port[0].is_loopback and not self.allow:
+            raise ValueError(
+                f"publish.address {self.address} is open to the network; list its clients in publish.allow"
+            )
+        return self
+
+
+class MetricsSettings(Section):
+    address: str = "127.0.0.1:9464"
+
+    @property
+    def host_and_port(self) -> tuple[IPv4Address, int]:
+        return split_address("metrics.address", self.address)
+
+    @model_validator(mode="after")
+    def _is_an_address(self) -> Self:
+        _ = self.host_and_port
+        return self
+
+
+class Settings(BaseSettings):
+    model_config = pydantic_settings.SettingsConfigDict(
+        extra="forbid", frozen=True, env_prefix=ENV_PREFIX, env_nested_delimiter="__"
+    )
+
+    version: Count = Field(default=1, ge=1, le=1)
+    source: SourceSettings = SourceSettings()
+    simulator: SimulatorSettings = SimulatorSettings()
+    detector: DetectorSettings = Field(default_factory=DetectorSettings)
+    publish: PublishSettings = PublishSettings()
+    metrics: MetricsSettings = MetricsSettings()
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """Paths in the file count from the file's own folder."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise SettingsError(f"settings {path} is larger than the limit of {MAX_FILE_BYTES >> 10} KiB")
+        values = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"settings {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"settings {path} is not UTF-8 text; save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"settings {path} is not valid TOML: {error}") from error
+    for section, key in PATH_KEYS:
+        if isinstance(values.get(section), dict) and isinstance(written := values[section].get(key), str) and written:
+            values[section][key] = path.parent / os.path.expanduser(written)  # noqa: PTH111 (Path's raises)
+    return values
+
+
+def _check_variables() -> None:
+    """pydantic-settings passes over a variable that matches no section."""
+    for name in os.environ:
+        section = name.upper().removeprefix(ENV_PREFIX).partition("__")[0].lower()
+        if name.upper().startswith(ENV_PREFIX) and section not in Settings.model_fields:
+            raise SettingsError(f"{name} is not a setting; the form is {ENV_PREFIX}SECTION__KEY, with two underscores")
+
+
+def load_settings(file: Path | None = None, **overrides: dict[str, Any]) -> Settings:
+    """`overrides` are sections from the command line; a None in one means that the option was not given."""
+    _check_variables()
+    given = {name: {k: v for k, v in section.items() if v is not None} for name, section in overrides.items()}
+    stored = _read_file(file) if file else {}
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(cls, *_: Any, **__: Any) -> tuple[Any, ...]:
+            return InitSettingsSource(cls, given), EnvSettingsSource(cls), InitSettingsSource(cls, stored)
+
+    try:
+        return Layered()
+    except ValidationError as error:
+        raise SettingsError(f"settings{f' {file}' if file else ''}: {explain(error)}") from error
+    except pydantic_settings.SettingsError as error:
+        raise SettingsError(f"{ENV_PREFIX}* variables: {error}; a list is written as JSON") from error

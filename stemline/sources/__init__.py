@@ -1,0 +1,1 @@
+"""Where blocks of scan lines come from."""

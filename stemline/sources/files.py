@@ -1,0 +1,63 @@
+"""A belt on disk: a folder of blocks in natural name order, or one long image."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from stemline.belt.blocks import BLOCK_LINES, Block
+from stemline.errors import StemlineError
+from stemline.sources.images import SUFFIXES, read_image
+
+
+def _natural(path: Path) -> list[str | int]:
+    """Text and numbers in turn, starting and ending with text."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.stem.casefold()))]
+
+
+def _check_counter(paths: list[Path], numbers: list[int]) -> bool:
+    """Whether these numbers, one from each name, count blocks. Others, such as times, may leap."""
+    steps = [after - before for before, after in pairwise(numbers)]
+    if not 0.5 < statistics.median(steps) < 2:
+        return False
+    for step, (before, after) in zip(steps, pairwise(paths), strict=True):
+        if step > 1:
+            raise StemlineError(f"a block is missing between {before} and {after.name}")
+    return True
+
+
+def _check_sequence(paths: list[Path]) -> None:
+    """A missing block, or a stray picture, would shift every later position."""
+    names = {path: _natural(path) for path in paths}
+    for (before, a), (after, b) in pairwise(names.items()):
+        if len(a) > 1 and a[:-1] == b[: len(a) - 1] and (a[-1] == "" or a == b):
+            raise StemlineError(f"{before} and {after.name} have the same block number; remove one")
+    wording = statistics.mode(tuple(name[::2]) for name in names.values())
+    alike = [path for path, name in names.items() if tuple(name[::2]) == wording]
+    if len(alike) < 2:
+        return
+    columns = zip(*(map(int, names[path][1::2]) for path in alike), strict=True)
+    if any(_check_counter(alike, list(numbers)) for numbers in reversed(list(columns))) and len(alike) < len(paths):
+        stray = min(set(paths) - set(alike))
+        raise StemlineError(f"{stray} is not named like the blocks, such as {alike[0].name}; move or rename it")
+
+
+def block_paths(path: Path) -> list[Path]:
+    if not path.exists():
+        raise StemlineError(f"{path}: there is no such file or folder")
+    if not path.is_dir():
+        return [path]
+    images = (entry for entry in path.iterdir() if entry.suffix.lower() in SUFFIXES and not entry.name.startswith("."))
+    paths = sorted(images, key=lambda entry: (_natural(entry), entry.name))
+    if not paths:
+        raise StemlineError(f"{path} holds no images ({', '.join(sorted(SUFFIXES))})")
+    _check_sequence(paths)
+    return paths
+
+
+def read_blocks(paths: list[Path]) -> Iterator[Block]:
+    for path in paths:
+        pixels = read_image(path)
+        for top in range(0, len(pixels), BLOCK_LINES):
+            yield Block(pixels[top : top + BLOCK_LINES], str(path))

@@ -1,0 +1,1 @@
+"""Makes models. This is the only package that imports torch."""

@@ -1,0 +1,124 @@
+"""Which anchors answer for which stems, and how wrong they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from stemline.detect.card import (
+    ANCHORS_PER_CELL,
+    CENTRE,
+    ENDS,
+    FIRST_CLASS,
+    MAX_LOG_SIZE,
+    OBJECTNESS,
+    SIZE,
+    Card,
+    slot_table,
+)
+from stemline.training.drawn import Sample
+
+CENTRE_STRETCH = 3.0
+"""Lets each of the four cells around a centre reach it, with room to spare."""
+ANCHOR_FIT = 1.7
+"""An anchor answers for boxes within this factor of its width and height."""
+BYSTANDER_FIT, BYSTANDER_CELLS = 2.8, 1.5
+"""Slots this close should stay silent. They sometimes do not, so they too learn the stem's place."""
+CLEAR, PLACEABLE, HIDDEN = 0.7, 0.4, 0.15
+"""Of a stem that shows less than these shares: finding it is optional; its place is not taught; it is absent."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    picture: Tensor  # which of the batch each stem is in
+    points: Tensor
+    visible: Tensor
+
+    @staticmethod
+    def of(samples: Sequence[Sample], device: torch.device) -> "Targets":
+        picture = np.repeat(np.arange(len(samples)), [len(sample.visible) for sample in samples])
+        points = np.concatenate([sample.points for sample in samples])
+        visible = np.concatenate([sample.visible for sample in samples])
+        present = (visible >= HIDDEN) & (points[:, 1] - points[:, 0] > 1).all(1)
+        return Targets(*(torch.from_numpy(column[present]).to(device) for column in (picture, points, visible)))
+
+
+def decode_points(fields: Tensor, slots: Tensor, stretch: float) -> Tensor:
+    """What `Decoder` computes, with gradients: (n, 4, 2) corners, butt and base."""
+    centre = slots[:, :2] + (fields[:, CENTRE].sigmoid() - 0.5) * stretch * slots[:, 2:3]
+    half = slots[:, 3:] * fields[:, SIZE].clamp(-MAX_LOG_SIZE, MAX_LOG_SIZE).exp() / 2
+    ends = centre[:, None] + fields[:, ENDS].reshape(-1, 2, 2) * half[:, None]
+    return torch.cat([torch.stack([centre - half, centre + half], 1), ends], 1)
+
+
+def _overlap(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and generalised IoU."""
+    shared = (torch.minimum(guess[:, 1], truth[:, 1]) - torch.maximum(guess[:, 0], truth[:, 0])).clamp(0).prod(1)
+    union = (guess[:, 1] - guess[:, 0]).prod(1) + (truth[:, 1] - truth[:, 0]).prod(1) - shared
+    hull = (torch.maximum(guess[:, 1], truth[:, 1]) - torch.minimum(guess[:, 0], truth[:, 0])).prod(1)
+    return shared / union, shared / union - (hull - union) / hull
+
+
+def _end_error(guess: Tensor, truth: Tensor) -> Tensor:
+    """The ends' mean miss, as a share of the box's diagonal."""
+    error: Tensor = (guess[:, 2:] - truth[:, 2:]).abs().sum(2).mean(1) / (truth[:, 1] - truth[:, 0]).norm(dim=1)
+    return error
+
+
+@torch.no_grad()
+def assign(fields: Tensor, slots: Tensor, targets: Targets, stretch: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Pairs of stem and slot, and whether each slot answers for its stem or only stands by.
+
+    A stem claims the fitting anchors in the four cells around its centre. A slot that two stems claim
+    goes to the one whose ends it already guesses better, but each stem is first given its best slot.
+    """
+    centre, size = targets.points[:, :2].mean(1), targets.points[:, 1] - targets.points[:, 0]
+    cells = (centre[:, None] - slots[:, :2]).abs().amax(2) / slots[:, 2]
+    stem, slot = (cells < BYSTANDER_CELLS).nonzero(as_tuple=True)
+    misfit = (size[stem] / slots[slot, 3:]).log().abs().amax(1)
+    least = misfit.new_full((len(size),), torch.inf).scatter_reduce(0, stem, misfit, "amin")
+    answers = (misfit <= least[stem].clamp(np.log(ANCHOR_FIT))) & (cells[stem, slot] <= 1)
+    near = answers | (misfit <= np.log(BYSTANDER_FIT))
+    stem, slot, answers = stem[near], slot[near], answers[near]
+    guess = decode_points(fields[targets.picture[stem], slot], slots[slot], stretch)
+    cost = _end_error(guess, targets.points[stem]) + (targets.visible[stem] < CLEAR) + 100 * ~answers
+    claims = torch.stack([targets.picture[stem], slot, stem, torch.arange(len(stem)).to(stem)], 1)
+    claims_in_order = claims[cost.argsort(stable=True)].tolist()
+    owners: dict[tuple[int, int], int] = {}
+    served = set()
+    for picture, place, claimant, claim in claims_in_order:
+        if claimant not in served and (picture, place) not in owners:
+            owners[picture, place] = claim
+            served.add(claimant)
+    for picture, place, _, claim in claims_in_order:
+        owners.setdefault((picture, place), claim)
+    won = stem.new_tensor(list(owners.values()))
+    return stem[won], slot[won], answers[won]
+
+
+def detection_loss(maps: Sequence[Tensor], targets: Targets, card: Card, side_px: int) -> Tensor:
+    count = len(maps[0])
+    planes = [head.reshape(count, ANCHORS_PER_CELL, card.fields, -1).transpose(2, 3) for head in maps]
+    fields = torch.cat([plane.reshape(count, -1, card.fields) for plane in planes], 1)
+    slots = torch.from_numpy(slot_table(card.anchors, side_px)).to(fields.device)
+    stem, slot, answers = assign(fields, slots, targets, card.centre_stretch)
+    picture, truth, visible = targets.picture[stem], targets.points[stem], targets.visible[stem]
+    chosen = fields[picture, slot]
+    guess = decode_points(chosen, slots[slot], card.centre_stretch)
+    iou, giou = _overlap(guess, truth)
+    end_error = _end_error(guess, truth)
+    say = torch.where(answers, 1, chosen[:, OBJECTNESS].detach().sigmoid())
+    placing = (1.5 * (1 - giou) + 4 * end_error) * (visible >= PLACEABLE) * say
+    naming = functional.softplus(-chosen[:, FIRST_CLASS]) * say
+
+    # Objectness learns how well the slot places its stem, so that the best placed candidate leads.
+    logits = fields[..., OBJECTNESS]
+    wanted, weight = torch.zeros_like(logits), torch.ones_like(logits)
+    wanted[picture, slot] = (iou * (1 - 2 * end_error).clamp(0)).detach().sqrt() * answers
+    weight[picture, slot] = ((visible >= CLEAR) | ~answers).float()
+    focus = (wanted - logits.sigmoid()).abs() + 0.02
+    finding = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus * weight
+    return (placing.sum() + 0.3 * naming.sum() + 2 * finding.sum()) / answers.sum().clamp(count)

@@ -1,0 +1,148 @@
+"""One pick per stem, with a perfect detector in place of the network."""
+
+from dataclasses import replace
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.detections import same_stem
+from stemline.belt.settle import Settler
+from stemline.belt.stitch import Row, Stitcher
+from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
+from stemline.daemon.pipeline import Pipeline
+from stemline.sources.source import Source
+from tests.support.belts import MODEL_MM, PerfectDetector, blank, cut, picks_of, stem, stems
+
+PIXEL = PixelSize(MODEL_MM, MODEL_MM)
+
+
+def assert_each_once(picks, truth, within_px=1.0):
+    assert len(picks) == len(truth)
+    run = truth.base - truth.butt
+    free = list(zip(truth.centre, np.degrees(np.arctan2(run[:, 0], run[:, 1])), strict=True))
+    for pick in picks:
+        at = np.array([pick.across_mm, pick.along_mm]) / MODEL_MM
+        misses = [np.hypot(*(at - centre)) + abs((pick.heading_deg - h + 180) % 360 - 180) / 10 for centre, h in free]
+        assert min(misses) <= within_px
+        free.pop(np.argmin(misses))
+
+
+def group(kind, x, y, length, heading):
+    """One stem, two that cross at the same centre, or two side by side."""
+    if kind == "crossing":
+        return [stem(x, y, length, heading), stem(x, y, length, heading + 70)]
+    if kind in ("side by side", "head to tail"):
+        dx, dy = 2 * np.cos(np.radians(heading)), -2 * np.sin(np.radians(heading))
+        turned = heading + 180 * (kind == "head to tail")
+        return [stem(x - dx, y - dy, length, heading), stem(x + dx, y + dy, length, turned)]
+    return [stem(x, y, length, heading)]
+
+
+def on_belt(truth, width, lines):
+    return truth[(truth.xyxy[:, :2] >= 0).all(1) & (truth.xyxy[:, 2:] <= (width, lines)).all(1)]
+
+
+kinds = st.sampled_from(["single", "crossing", "side by side", "head to tail"])
+
+
+@settings(max_examples=400)
+@given(
+    width=st.integers(120, 2200),
+    lines=st.integers(120, 1500),
+    heights=st.lists(st.integers(5, 900), min_size=1, max_size=3),
+    binning=st.sampled_from([1, 2, 3]),
+    kind=kinds,
+    length=st.floats(15, OVERLAP_PX - 8),
+    heading=st.floats(0, 360),
+    offset=st.tuples(st.floats(-70, 70), st.floats(-70, 70)),
+)
+def test_stems_around_every_corner_are_each_picked_once(width, lines, heights, binning, kind, length, heading, offset):
+    lefts = tile_lefts(width)
+    columns = [(left + TILE_PX + right) / 2 for left, right in pairwise(lefts)] or [width / 2]
+    seams = np.arange(OVERLAP_PX / 2, lines, STRIDE_PX)
+    rows = [
+        row for x, y in product(columns, seams) for row in group(kind, x + offset[0], y + offset[1], length, heading)
+    ]
+    truth = on_belt(stems(*rows), width, lines)
+    blocks = cut(blank(lines * binning, width * binning), heights)
+    assert_each_once(picks_of(blocks, PerfectDetector(truth), MODEL_MM / binning), truth)
+
+
+@pytest.mark.parametrize("kind", ["single", "crossing", "side by side"])
+@pytest.mark.parametrize(("length", "heading"), [(104, 0), (104, 90), (104, 45), (20, 10), (60, 130)])
+def test_a_sweep_pixel_by_pixel_over_the_seams_loses_and_doubles_nothing(kind, length, heading):
+    steps = range(-70, 71)
+    places = [(x, STRIDE_PX * (step + 71) + 56 + step) for step in steps for x in (150, 360 + step, 664 - step)]
+    truth = stems(*(row for x, y in places for row in group(kind, x, y, length, heading)))
+    assert_each_once(picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth)), truth)
+
+
+def test_tiles_that_disagree_a_little_still_give_one_pick():
+    truth = stems(*(stem(360 + step, STRIDE_PX * (step + 71) + 56 + step, 60, step * 7) for step in range(-70, 71)))
+    picks = picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth, jitter_px=2))
+    assert_each_once(picks, truth, within_px=3)
+
+
+@pytest.mark.parametrize("length", [130, 200])
+def test_a_stem_longer_than_the_overlap_gets_one_pick_on_itself(length):
+    for y in range(250, 480, 7):
+        (pick,) = picks_of(cut(blank(900, 416), [256]), PerfectDetector(stems(stem(200, y, length))))
+        assert abs(pick.along_mm / MODEL_MM - y) < length / 4
+
+
+@pytest.mark.parametrize("lines", [100, 415, 416, 417, 720, 721, 1000])
+def test_stems_at_the_start_the_end_and_the_edges_are_picked(lines):
+    truth = stems(*(stem(x, y, 20) for x in (4, 512, 1020) for y in (14, lines - 14)))
+    assert_each_once(picks_of(cut(blank(lines, 1024), [64]), PerfectDetector(truth)), truth)
+
+
+def test_nothing_is_picked_in_the_padding():
+    truth = stems(stem(300, 50), stem(100, 300), stem(100, 50))
+    assert_each_once(picks_of(cut(blank(200, 200), [64]), PerfectDetector(truth)), stems(stem(100, 50)))
+
+
+def test_a_pick_comes_with_the_first_row_that_is_sure_of_it_and_before_its_belt_counts_as_inspected():
+    truth = stems(stem(100, 340), stem(200, 372, 10), stem(300, 400))
+    rows = list(Pipeline(Source(cut(blank(1000, 416), [64]), PIXEL), PerfectDetector(truth), MODEL_MM).run())
+    assert [[pick.along_mm / MODEL_MM for pick in row.picks] for row in rows] == [[340, 372], [400], []]
+    assert [row.inspected_mm / MODEL_MM for row in rows] == [336, 640, 1000]
+
+
+def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
+    settler, strip = Settler(), np.zeros(0)
+    year_px = 3000 * 86400 * 365 // 3 * 2
+    for index in range(500):
+        row = Row(strip, year_px + index * STRIDE_PX, TILE_PX, TILE_PX, (0,), PIXEL, False)
+        found = stems(stem(100, 200.25))
+        (pick,) = settler.settle(row, [replace(found, rows=found.rows.astype(np.float32))])
+        assert pick.along_mm == (row.top_px + 200.25) * MODEL_MM
+    assert len(settler._known) == 1
+
+
+def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
+    block = Block(blank(200, 416), "0")
+    stitcher = Stitcher(block, PIXEL, MODEL_MM)
+    (row,) = [*stitcher.push(block), *stitcher.finish(ends_belt=False)]
+    (pick,) = Settler().settle(row, [stems(stem(100, 100), stem(200, 176, 40))])
+    assert pick.across_mm == 150
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        (stem(101, 102), True),
+        (stem(100, 100, heading_deg=180), True),
+        (stem(100, 115, 30), True),
+        (stem(100, 100, heading_deg=40), False),
+        (stem(110, 100), False),
+        (stem(100, 165), False),
+        (stem(100, 100, class_index=1), False),
+    ],
+)
+def test_findings_are_the_same_stem_only_along_one_line(other, same):
+    first, second = stems(stem(100, 100)), stems(other)
+    assert same_stem(first, second).item() == same_stem(second, first).item() == same

@@ -1,0 +1,93 @@
+import threading
+import tracemalloc
+from contextlib import closing
+from itertools import count, islice, repeat
+
+import pytest
+
+from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.detections import Findings
+from stemline.daemon.pipeline import Pipeline
+from stemline.detect.cpu import CpuDetector
+from stemline.errors import StemlineError
+from stemline.settings import SimulatorSettings
+from stemline.simulator.belt import SimulatedBelt
+from stemline.sources.source import Source, simulated_blocks
+from tests.support.belts import MODEL_MM, PerfectDetector, blank, cut, picks_of, score, stem, stems
+
+PIXEL = PixelSize(MODEL_MM, MODEL_MM)
+BLOCK = Block(blank(200, 416), "good")
+
+
+@pytest.fixture(scope="module")
+def cpu(model):
+    with closing(CpuDetector(model)) as detector:
+        yield detector
+
+
+@pytest.mark.parametrize(
+    ("settings", "mm_per_px"),
+    [
+        (SimulatorSettings(seed=11), 0.75),
+        (SimulatorSettings(seed=12, colour="black", width_px=1300), 1.1),
+        (SimulatorSettings(seed=13, colour="blue", width_px=700), 2.0),
+        (SimulatorSettings(seed=14, mono=True, width_px=1000), 1.5),
+    ],
+    ids=["reference", "black", "coarse", "mono"],
+)
+def test_the_bundled_model_finds_the_simulators_stems(cpu, settings, mm_per_px):
+    belt, blocks = SimulatedBelt(settings, mm_per_px), round(12_000 / mm_per_px / 256)
+    picks = picks_of(islice(simulated_blocks(belt), blocks), cpu, mm_per_px)
+    recall, precision = score(map(vars, picks), belt.stems(blocks * 256 * mm_per_px))
+    assert recall >= 0.8
+    assert precision >= 0.85
+
+
+def test_the_networks_picks_do_not_depend_on_block_heights(cpu, short_belt):
+    first, *others = (picks_of(cut(short_belt.picture, heights), cpu, 0.75) for heights in ([256], [4000], [1, 97, 30]))
+    assert len(first) > 5
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize("bad", [blank(9, 400), blank(9, 416)[..., None].repeat(3, 2)], ids=["width", "channels"])
+def test_a_bad_block_ends_the_run_after_the_picks_before_it(bad):
+    detector = PerfectDetector(stems(stem(100, 100), stem(100, 500)))
+    rows = Pipeline(Source([BLOCK, Block(bad, "odd"), *[BLOCK] * 3], PIXEL), detector, MODEL_MM).run()
+    assert [pick.along_mm for pick in next(rows).picks] == [150]
+    with pytest.raises(StemlineError, match=r"block odd is .*, but good is 416 pixels wide in mono"):
+        next(rows)
+
+
+def test_stopping_finishes_the_lines_in_hand():
+    stop = threading.Event()
+
+    def blocks():
+        for index in count():
+            if index == 2:
+                stop.set()
+            yield BLOCK
+
+    picks = picks_of(blocks(), PerfectDetector(stems(stem(100, 500), stem(200, 590), stem(300, 700))), stop=stop)
+    assert [pick.along_mm for pick in picks] == [750]
+
+
+def test_a_detector_fault_ends_an_endless_run_and_its_reader():
+    detector = PerfectDetector(stems())
+    detector.submit = lambda *_: lambda: Findings([stems()], broken=3)
+    with pytest.raises(StemlineError, match="detector fault"):
+        picks_of(repeat(BLOCK), detector)
+    for thread in threading.enumerate():
+        if thread.name == "source":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_memory_does_not_grow_with_the_belt():
+    def peak(blocks):
+        tracemalloc.start()
+        picks_of(repeat(BLOCK, blocks), PerfectDetector(stems()))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(1500) < 8 * 416 * 416 * 3

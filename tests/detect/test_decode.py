@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from stemline.detect.decode import MAX_CANDIDATES, Decoder, suppress
+from stemline.errors import StemlineError
+from tests.support.belts import stem, stems
+from tests.support.heads import CARD, put, quiet_maps
+
+
+def decode(maps):
+    return Decoder(CARD).findings([maps])
+
+
+def test_a_slot_decodes_as_the_design_says():
+    maps = put(
+        quiet_maps(), 1, 2, row=3, column=10, centre=(np.log(3), 0), size=(np.log(2), 0), objectness=0, classes=(0, 2)
+    )
+    (found,) = decode(maps).tiles
+    # Column 10.5 of 16 px, plus (0.75 - 0.5) × 3 cells; the anchor is 60 × 120.
+    assert found.rows.tolist() == [pytest.approx([120, -4, 240, 116, 180, -4, 180, 116, 0.5 * 0.8808, 1], abs=1e-3)]
+
+
+def test_the_threshold_applies_to_objectness_times_class():
+    assert not len(decode(put(quiet_maps(), 0, 0, 5, 5, objectness=0, classes=(1, 0))).tiles[0])
+
+
+def test_findings_of_one_stem_merge_towards_the_better_and_keep_its_direction():
+    merged = suppress(stems(stem(100, 100, score=0.8), stem(105, 100, heading_deg=180, score=0.4)))
+    assert merged.rows.tolist() == [pytest.approx(stem(101, 100, score=0.8))]
+
+
+def test_stems_that_share_a_box_both_survive():
+    crossing = stems(stem(100, 100, heading_deg=45), stem(100, 100, heading_deg=135))
+    assert suppress(crossing).rows == pytest.approx(crossing.rows)
+
+
+def test_candidates_beyond_the_buffer_are_counted():
+    maps = quiet_maps()
+    maps[1][:, 4] = maps[1][:, 9] = 5
+    assert decode(maps).overflow == 3 * 26 * 26 - MAX_CANDIDATES
+
+
+@pytest.mark.parametrize("fault", [{"objectness": np.nan}, {"size": (np.inf, 0)}, {"classes": (np.nan, 0)}])
+def test_nan_is_a_fault_and_not_an_empty_belt(fault):
+    with pytest.raises(StemlineError, match="NaN"):
+        decode(put(quiet_maps(), 2, 0, 1, 1, **fault)).checked()

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stemline.detect.model import load_model, open_model, seal
+from stemline.errors import StemlineError
+
+
+def test_the_bundled_model_is_small_and_from_the_simulator_alone(model):
+    assert len(model.content) <= 4_000_000
+    assert model.card.classes == ("stem",)
+    assert model.card.trained_on.startswith("the simulator")
+    onnx.checker.check_model(model.content, full_check=True)
+
+
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255), st.booleans())
+def test_any_changed_byte_or_lost_tail_is_noticed(model, where, flip, truncate):
+    content, at = bytearray(model.content), int(where * len(model.content))
+    content[at] ^= flip
+    with pytest.raises(StemlineError, match=r"model broken\.onnx"):
+        open_model(Path("broken.onnx"), bytes(content[:at] if truncate else content))
+
+
+def test_damage_anywhere_in_the_metadata_is_noticed(model):
+    for at in range(model.content.rindex(b"stemline\x12"), len(model.content), 3):
+        content = bytearray(model.content)
+        content[at] ^= 0x81
+        with pytest.raises(StemlineError, match=r"model broken\.onnx"):
+            open_model(Path("broken.onnx"), bytes(content))
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize(("change", "message"), [({"version": 2}, "has format 2"), ({"mm_per_px": -1.0}, "mm_per_px")])
+def test_a_card_that_cannot_be_used_is_named(model, change, message):
+    content = seal(onnx.load_model_from_string(model.content), model.card.model_copy(update=change))
+    with pytest.raises(StemlineError, match=message):
+        open_model(Path("m.onnx"), content)
+
+
+def test_another_tools_onnx_file_is_refused(model, tmp_path):
+    graph = onnx.load_model_from_string(model.content)
+    del graph.metadata_props[:]
+    onnx.save(graph, tmp_path / "yolo.onnx")
+    with pytest.raises(StemlineError, match="not written by `stemline train`"):
+        load_model(tmp_path / "yolo.onnx")
+
+
+def test_the_daemon_loads_neither_torch_nor_a_runtime_that_reports_home():
+    script = (
+        "import os, sys, stemline.daemon.service; print('torch' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment).split() == ["False", "1"]

@@ -1,0 +1,39 @@
+"""What can be built with no GPU: the kernels for sm_75, and a real SM75 engine."""
+
+import shutil
+
+import onnx
+import pytest
+
+from stemline.errors import StemlineError
+from stemline.gpu.engine import build_plan, to_half
+from stemline.gpu.kernels import compile_kernels
+from stemline.gpu.launcher import KERNELS
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_kernels_compile_for_a_gtx_1660():
+    cubin = compile_kernels("sm_75")
+    assert cubin.startswith(b"\x7fELF")
+    assert all(f".text.{name}".encode() in cubin for name in KERNELS)
+
+
+def test_the_half_graph_has_half_weights_between_the_same_input_and_outputs(model):
+    half, full = (onnx.load_model_from_string(content) for content in (to_half(model.content), model.content))
+    onnx.checker.check_model(half, full_check=True)
+    assert {tensor.data_type for tensor in half.graph.initializer} == {onnx.TensorProto.FLOAT16}
+    assert (half.graph.input, half.graph.output) == (full.graph.input, full.graph.output)
+
+
+@pytest.mark.parametrize(("precision", "bytes_per_weight"), [("FP16", 2), ("FP32", 4)])
+def test_tensorrt_rtx_builds_an_sm75_engine_from_the_bundled_model(model, precision, bytes_per_weight):
+    plan = build_plan(pytest.importorskip("tensorrt_rtx"), model, precision, rtx_target="SM75")
+    assert len(plan) > 0.9 * bytes_per_weight * len(model.content) / 4
+
+
+def test_a_graph_that_tensorrt_cannot_read_is_named(model):
+    graph = onnx.load_model_from_string(model.content)
+    graph.graph.node[5].op_type = "Unheard"
+    odd = type(model)(model.path, graph.SerializeToString(), model.card, model.checksum)
+    with pytest.raises(StemlineError, match=r"TensorRT cannot read model .*stem\.onnx"):
+        build_plan(pytest.importorskip("tensorrt_rtx"), odd, "FP16", rtx_target="SM75")

@@ -1,0 +1,143 @@
+"""The engine's life (built, checked, cached, rebuilt) on stand-ins; then the whole path on a real GPU."""
+
+import logging
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from stemline.belt.tiling import TILE_PX, tile_lefts
+from stemline.daemon.device import load_detector
+from stemline.detect.cpu import CpuDetector
+from stemline.errors import StemlineError
+from stemline.gpu import detector as gpu
+from stemline.gpu.engine import to_half
+from stemline.settings import DetectorSettings
+from tests.gpu.stand_ins import HostTensorRt
+from tests.support.belts import cut, picks_of
+from tests.support.processes import json_lines, stemline
+
+
+@pytest.fixture
+def trt(monkeypatch, host_cuda, caplog):
+    trt = HostTensorRt()
+
+    def build_plan(_, model, precision):
+        trt.built.append(precision)
+        return to_half(model.content) if precision == "FP16" else model.content
+
+    monkeypatch.setattr(gpu, "import_cuda", lambda: host_cuda)
+    monkeypatch.setattr(gpu, "import_tensorrt", lambda: trt)
+    monkeypatch.setattr(gpu, "build_plan", build_plan)
+    monkeypatch.setattr(gpu.kernels, "compile_kernels", lambda _: b"cubin")
+    caplog.set_level(logging.INFO)
+    yield trt
+    assert (host_cuda.pushed, host_cuda.live, host_cuda.misuses) == (0, 0, [])
+    assert threading.get_ident() not in host_cuda.threads
+
+
+def start(model, folder, **options):
+    with closing(gpu.GpuDetector(model, folder, **options)) as detector:
+        return detector
+
+
+def places(picks):
+    return np.array([(pick.along_mm, pick.across_mm) for pick in picks])
+
+
+def test_an_fp16_graph_and_the_kernels_give_the_cpus_picks(trt, model, tmp_path, short_belt):
+    with closing(gpu.GpuDetector(model, tmp_path)) as on_gpu, closing(CpuDetector(model)) as on_cpu:
+        ours, expected = (picks_of(cut(short_belt.picture, [256]), detector, 0.75) for detector in (on_gpu, on_cpu))
+    assert len(expected) > 5
+    assert places(ours) == pytest.approx(places(expected), abs=1)
+
+
+def test_a_row_wider_than_a_batch_goes_up_once_and_only_survivors_come_back(
+    trt, host_cuda, model, tmp_path, short_belt
+):
+    strip = np.tile(short_belt.picture[1000 : 1000 + 2 * TILE_PX : 2, ::2], (1, 6, 1))
+    lefts = tile_lefts(strip.shape[1])
+    with closing(gpu.GpuDetector(model, tmp_path)) as on_gpu, closing(CpuDetector(model)) as on_cpu:
+        host_cuda.uploaded = host_cuda.downloaded = 0
+        ours, expected = (detector.submit(strip, lefts)().tiles for detector in (on_gpu, on_cpu))
+    assert [len(tile) for tile in ours] == [len(tile) for tile in expected]
+    assert any(ours[16:])
+    assert host_cuda.uploaded == strip.size + 4 * len(lefts)
+    assert host_cuda.downloaded == 44 * sum(map(len, ours)) + 2 * 12
+
+
+def test_an_engine_is_built_once_unless_asked_again(trt, model, tmp_path):
+    assert start(model, tmp_path).engine_path == start(model, tmp_path).engine_path
+    assert trt.built == ["FP16"]
+    start(model, tmp_path, rebuild=True)
+    assert trt.built == ["FP16", "FP16"]
+
+
+def test_a_stale_engine_is_rebuilt(trt, host_cuda, model, tmp_path, caplog):
+    start(model, tmp_path)
+    host_cuda.driver_version += 10
+    start(model, tmp_path)
+    assert len(trt.built) == 2
+    assert "is stale: its driver changed" in caplog.text
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-99], lambda b: b[:9000] + b"junk" + b[9004:]])
+def test_a_damaged_engine_is_rebuilt(trt, model, tmp_path, caplog, damage):
+    path = start(model, tmp_path).engine_path
+    path.write_bytes(damage(path.read_bytes()))
+    start(model, tmp_path)
+    assert len(trt.built) == 2
+    assert "is damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [(lambda output: output.fill(np.nan), "NaN"), (lambda output: output.fill(-9), "differ from the CPU's")],
+)
+def test_fp32_is_built_and_kept_when_fp16_misbehaves(trt, model, tmp_path, caplog, spoil, reason):
+    trt.spoil = spoil
+    start(model, tmp_path)
+    assert reason in caplog.text
+    assert reason in start(model, tmp_path).description
+    assert trt.built == ["FP16", "FP32"]
+
+
+def test_a_cached_engine_that_has_gone_wrong_is_not_used(trt, model, tmp_path):
+    start(model, tmp_path)
+    trt.spoil = lambda output: output.fill(np.nan)
+    assert "FP32" in start(model, tmp_path).description
+
+
+def test_a_fault_while_running_is_one_message(trt, model, tmp_path):
+    with closing(gpu.GpuDetector(model, tmp_path)) as detector:
+        trt.spoil = lambda _: 1 / 0
+        with pytest.raises(StemlineError, match="GPU fault: division by zero"):
+            detector.submit(np.zeros((TILE_PX, TILE_PX, 3), np.uint8), (0,))()
+
+
+def test_auto_takes_a_gpu_that_works_and_says_so(trt, caplog):
+    with load_detector(DetectorSettings()) as loaded:
+        assert loaded.device == "gpu"
+    assert "device: gpu (Host, sm_75, host 1, FP16), because" in caplog.text
+
+
+def test_without_a_working_gpu_auto_says_why_and_gpu_refuses(trt, monkeypatch, caplog):
+    monkeypatch.setattr(gpu, "build_plan", lambda *_: b"not an engine")
+    with load_detector(DetectorSettings()) as loaded:
+        assert loaded.device == "cpu"
+    assert "device: cpu, because the GPU cannot be used" in caplog.text
+    with pytest.raises(StemlineError, match="the GPU cannot be used"):
+        load_detector(DetectorSettings(device="gpu"))
+
+
+def test_a_real_gpu_gives_the_cpus_picks(real_cuda, short_belt):
+    assert stemline("engine").stdout.strip().endswith(".engine")
+    ours, expected = (
+        [
+            (pick["along_mm"], pick["across_mm"])
+            for pick in json_lines(stemline("replay", short_belt.folder, "--device", on))
+        ]
+        for on in ("gpu", "cpu")
+    )
+    assert np.array(ours) == pytest.approx(np.array(expected), abs=1)

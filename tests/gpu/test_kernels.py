@@ -1,0 +1,95 @@
+"""The kernels against the NumPy reference: compiled for the host, and on a GPU where there is one."""
+
+import numpy as np
+import pytest
+
+from stemline.belt.tiling import TILE_PX
+from stemline.detect.decode import Decoder
+from stemline.gpu.kernels import compile_kernels
+from stemline.gpu.launcher import MAX_BATCH, Launcher
+from tests.support.heads import CARD, noisy_maps, put, quiet_maps
+
+
+@pytest.fixture(params=["host", "gpu"])
+def rig(request):
+    """A list of the driver and a launcher, so that the launcher can be freed before its context."""
+    cuda = request.getfixturevalue("host_cuda" if request.param == "host" else "real_cuda")
+    device = cuda.Device(0)
+    context = device.retain_primary_context()
+    context.push()
+    cubin = compile_kernels("sm_{}{}".format(*device.compute_capability())) if request.param == "gpu" else b""
+    parts = [cuda, Launcher(cuda, cubin, CARD)]
+    yield parts
+    parts.clear()
+    context.pop()
+    assert not getattr(cuda, "misuses", [])
+
+
+def ties():
+    maps = quiet_maps()
+    for column in range(5, 12):
+        for anchor in range(3):
+            put(maps, 0, anchor, 9, column, centre=(0.3 * anchor, 0), ends=(0, 1, 0, -1) if anchor else (0, -1, 0, 1))
+    return maps
+
+
+def all_tied_and_too_many():
+    maps = quiet_maps()
+    for head in maps:
+        head[:, 4] = head[:, 9] = 30
+        head[:, 6], head[:, 8] = -0.37, 0.37
+    return maps
+
+
+def huge():
+    maps = put(quiet_maps(), 2, 2, 6, 6, size=(90, 1e30), ends=(1e9, -1e9, 0.5, 0.5))
+    return put(put(maps, 2, 1, 6, 6, size=(3, 3), objectness=4), 0, 0, 0, 0, size=(-1e30, -90), objectness=3)
+
+
+def not_numbers():
+    maps = put(put(quiet_maps(), 0, 0, 3, 3), 0, 1, 3, 3, objectness=np.nan)
+    put(put(maps, 1, 0, 3, 3, centre=(np.nan, 0)), 1, 1, 3, 3, objectness=np.inf)
+    return put(put(maps, 2, 0, 3, 3, classes=(1, np.nan)), 2, 1, 3, 3, objectness=-np.inf)
+
+
+CASES = {
+    "no boxes": (lambda: [quiet_maps()], lambda found: not len(found.tiles[0])),
+    "ties": (lambda: [ties()], lambda found: 1 < len(found.tiles[0]) < 21),
+    "huge boxes": (lambda: [huge()], lambda found: found.tiles[0].xyxy.max() > 10_000),
+    "no length": (
+        lambda: [put(put(quiet_maps(), 0, 0, 3, 3, ends=(0,) * 4), 0, 1, 3, 3, ends=(0,) * 4)],
+        lambda found: len(found.tiles[0]) == 1,
+    ),
+    "more than the buffer holds": (lambda: [noisy_maps(0, -2), quiet_maps()], lambda found: found.overflow > 500),
+    "all tied and too many": (lambda: [all_tied_and_too_many()], lambda found: found.overflow > 9000),
+    "NaN": (lambda: [not_numbers()], lambda found: (found.broken, len(found.tiles[0])) == (4, 1)),
+    "a full batch": (lambda: [noisy_maps(seed, -5) for seed in range(MAX_BATCH)], lambda found: all(found.tiles)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_decode_and_nms_match_the_reference(rig, case):
+    make, is_that_case = CASES[case]
+    for tiles in ([noisy_maps(99, -4)] * 2, make()):  # the first batch leaves the buffers dirty
+        for index in range(3):
+            rig[0].memcpy_htod_async(rig[1].heads[index], np.stack([maps[index] for maps in tiles]), rig[1].stream)
+        ours = rig[1].findings(len(tiles))
+    expected = Decoder(CARD).findings(tiles)
+    assert is_that_case(expected)
+    assert (ours.overflow, ours.broken) == (expected.overflow, expected.broken)
+    for found, reference in zip(ours.tiles, expected.tiles, strict=True):
+        assert len(found) == len(reference)
+        # Scores one rounding error apart may swap places.
+        close = np.isclose(found.rows[:, None], reference.rows, rtol=1e-4, atol=1e-2).all(2)
+        assert close.any(0).all()
+        assert found.score == pytest.approx(reference.score, abs=1e-5)
+
+
+def test_tiles_are_cut_byte_for_byte(rig):
+    strip, lefts = np.random.default_rng(0).integers(0, 256, (TILE_PX, 1001, 3), np.uint8), (0, 3, 292, 585)
+    rig[1].upload(strip, lefts)
+    rig[1].cut(1, 3)
+    tiles = np.empty((3, TILE_PX, TILE_PX, 3), np.uint8)
+    rig[0].memcpy_dtoh_async(tiles, rig[1].tiles, rig[1].stream)
+    rig[1].stream.synchronize()
+    assert np.array_equal(tiles, [strip[:, left : left + TILE_PX] for left in lefts[1:]])

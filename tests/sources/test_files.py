@@ -1,0 +1,83 @@
+import cv2
+import numpy as np
+import pytest
+
+from stemline.errors import StemlineError
+from stemline.sources.files import block_paths, read_blocks
+from stemline.sources.images import read_image
+
+PICTURE = np.random.default_rng(0).integers(0, 256, (600, 40, 3), np.uint8)
+
+
+def order(folder, *names):
+    for name in names:
+        (folder / name).touch()
+    return [path.name for path in block_paths(folder)]
+
+
+def test_blocks_come_in_natural_order_and_clutter_is_passed_over(tmp_path):
+    blocks = ["b8.png", "B9.JPG", "b10.png", "b011.tif"]
+    assert order(tmp_path, *blocks, "._b8.png", "Thumbs.db", "truth.json") == blocks
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0.png", "256.png", "300.png", "2000.png"],
+        ["a1_8.png", "a1_9.png", "a1_10.png", "a2_0.png", "a2_1.png"],
+        ["1_cam0.png", "2_cam0.png", "3_cam0.png"],
+        ["first.png", "second.png"],
+    ],
+)
+def test_names_that_are_not_a_plain_counter_are_accepted(tmp_path, names):
+    assert order(tmp_path, *names) == names
+
+
+@pytest.mark.parametrize("pattern", ["{:05d}.jpg", "line2_{}.png", "{}_cam0.png", "t10{0}{0}_{0}.png"])
+def test_a_missing_block_is_refused(tmp_path, pattern):
+    with pytest.raises(StemlineError, match=f"missing between .*{pattern.format(2)} and {pattern.format(4)}"):
+        order(tmp_path, *(pattern.format(number) for number in (0, 1, 2, 4, 5)))
+
+
+@pytest.mark.parametrize("stray", ["01.png", "01 - Copy.jpg", "01 (1).jpg", "1.jpg"])
+def test_a_stray_copy_of_a_block_is_refused(tmp_path, stray):
+    with pytest.raises(StemlineError, match="same block number"):
+        order(tmp_path, "00.jpg", "01.jpg", "02.jpg", stray)
+
+
+@pytest.mark.parametrize("stray", ["Copy of 01.jpg", "preview.png"])
+def test_another_picture_among_numbered_blocks_is_refused(tmp_path, stray):
+    with pytest.raises(StemlineError, match=f"{stray} is not named like"):
+        order(tmp_path, "00.jpg", "01.jpg", "02.jpg", stray)
+
+
+def test_a_folder_with_no_images_is_refused(tmp_path):
+    with pytest.raises(StemlineError, match="holds no images"):
+        order(tmp_path, "notes.txt")
+
+
+def test_one_long_image_comes_whole_and_alpha_is_dropped(tmp_path):
+    path = tmp_path / "烟叶 belt.png"
+    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(PICTURE, cv2.COLOR_BGR2BGRA))[1])
+    assert np.array_equal(np.concatenate([block.pixels for block in read_blocks(block_paths(path))]), PICTURE)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tif", ".webp", ".ppm"])
+@pytest.mark.parametrize("kept", [0, 0.001, 0.6])
+def test_a_file_cut_short_is_refused(tmp_path, suffix, kept):
+    content = cv2.imencode(suffix, PICTURE)[1]
+    (tmp_path / f"cut{suffix}").write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(StemlineError, match=f"cut{suffix}"):
+        read_image(tmp_path / f"cut{suffix}")
+
+
+def test_sixteen_bits_are_refused_rather_than_read_as_black(tmp_path):
+    cv2.imwrite(str(tmp_path / "deep.png"), PICTURE.astype(np.uint16) * 4)
+    with pytest.raises(StemlineError, match="16 bits"):
+        read_image(tmp_path / "deep.png")
+
+
+def test_a_giant_image_is_refused_from_its_header(tmp_path):
+    (tmp_path / "giant.pgm").write_bytes(b"P5 100000 100000 255 " + bytes(100))
+    with pytest.raises(StemlineError, match="limit"):
+        read_image(tmp_path / "giant.pgm")

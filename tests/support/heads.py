@@ -1,0 +1,36 @@
+"""Made-up network outputs."""
+
+import numpy as np
+
+from stemline.detect.card import Card
+
+CARD = Card(
+    classes=("stem", "stalk"),
+    anchors=[(10 * size, 20 * size) for size in range(1, 10)],
+    centre_stretch=3,
+    mm_per_px=1.5,
+    score_threshold=0.4,
+    trained_on="nothing",
+)
+
+
+def quiet_maps():
+    """One tile's maps, as (anchor, field, row, column), with nothing in them."""
+    maps = [np.zeros((3, CARD.fields, side, side), np.float32) for side in (52, 26, 13)]
+    for head in maps:
+        head[:, 4] = -10
+    return maps
+
+
+def put(maps, head, anchor, row, column, centre=(0, 0), size=(0, 0), objectness=5, ends=(0, -1, 0, 1), classes=(9, 0)):
+    maps[head][anchor, :, row, column] = [*centre, *size, objectness, *ends, *classes]
+    return maps
+
+
+def noisy_maps(seed, objectness):
+    rng = np.random.default_rng(seed)
+    maps = [rng.normal(0, 0.7, head.shape).astype(np.float32) for head in quiet_maps()]
+    for head in maps:
+        head[:, 4] = rng.normal(objectness, 2, head[:, 4].shape)
+        head[:, 9:] += 3
+    return maps
