@@ -187,7 +187,7 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
         stalk_colour, stalk_alpha = _paint_stalk(rng, canvas, stalk, stalk_tone)
         colour += np.minimum(stalk_alpha / np.maximum(alpha, 1e-3), 1)[..., None] * (stalk_colour - colour)
         alpha = np.maximum(alpha, stalk_alpha)
-        outline, axis = canvas.to_px(stalk.outline), canvas.to_px(stalk.axis[::-1])
+        outline, axis = map(canvas.to_px, stalk.stem())
     # Thin, curled margins let light through or turn from it.
     margin = (2 * (1 - canvas.blur(alpha, rng.uniform(0.8, 2)))).clip(0, 1)[..., None]
     colour += margin * rng.uniform(0, 1) * (tone * rng.uniform(0.8, 1.6) - colour)

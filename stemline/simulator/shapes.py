@@ -11,7 +11,9 @@ from stemline.simulator.noise import log_uniform, wobble
 
 Kind = Literal["tobacco", "oval", "heart", "round", "kite", "lance", "lobed"]
 MARGIN_POINTS = 400
-STALK_POINTS = 24
+STALK_POINTS = 48
+JUNCTION_MM = 4.5
+"""The stem is the bare stalk, so it stops this far short of where stalk and blade join."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ FORMS: dict[Kind, Form] = {
     "heart": Form((110, 400), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (50, 145), (3, 12), (0.03, 0.27), 0.9, 0.6),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
     "kite": Form((80, 280), (0.45, 0.95), (0.4, 0.9), (1.0, 1.7), (80, 145), (2.2, 7), (0, 0.05), 0.4, 0.7),
-    "lance": Form((240, 600), (0.09, 0.24), (0.5, 0.9), (0.7, 1.5), (32, 70), (3.5, 11), (0, 0), 0.3, 0.2),
+    "lance": Form((240, 600), (0.09, 0.24), (0.5, 0.9), (0.7, 1.5), (32, 70), (3.5, 11), (0, 0), 0.4, 0.2),
     "lobed": Form((200, 520), (0.4, 0.75), (0.2, 0.5), (0.4, 0.7), (45, 135), (4, 13), toothed=0.7),
 }
 
@@ -59,6 +61,11 @@ class Stalk:
     neck_mm: float  # the same, with its wings
     wings: Floats | None = None  # strips of blade that run down the stalk
 
+    def stem(self) -> tuple[Floats, Floats]:
+        """The bare part's outline, and its axis from butt to base."""
+        joined = max(round(JUNCTION_MM / float(np.linalg.norm(self.axis[1]))), 1)
+        return self.outline[joined:-joined], self.axis[joined:][::-1]
+
 
 def _normals(points: Floats) -> Floats:
     tangents = np.gradient(points, axis=0)
@@ -79,7 +86,7 @@ def _roughen(rng: Generator, margin: Floats, tooth_mm: float, teeth: float, roug
     run = np.cumsum(steps) / steps.sum()
     offset = tooth_mm * ((run * teeth + 0.4 * wobble(rng, len(run), 9)) % 1 - 0.5)
     offset += rough_mm * (wobble(rng, len(run), 14) + 0.45 * wobble(rng, len(run), 70))
-    fade = np.interp(run, (0, 0.1, 0.92, 1), (0, 1, 1, 0))
+    fade = np.interp(run, (0, 0.1, 0.85, 0.96), (0, 1, 1, 0.1))
     rough: Floats = margin + _normals(margin) * (offset * fade)[:, None]
     return rough
 
@@ -94,10 +101,11 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
     y = t.copy()
     half_width = length * rng.uniform(*form.aspect) / 2
     if rng.random() < form.drip_tip:
-        flare = min(rng.uniform(3, 20) / half_width, 0.5)
+        flare = min(rng.uniform(3, 22) / half_width, 0.5)
         y += rng.uniform(10, 65) / length * (t > 0.6) * np.exp(-profile / flare)
     # A worn or rounded tip looks much like a short stalk.
     blunt_mm = rng.uniform(0, 3.8) * t**4
+    hook_mm = rng.normal(0, 7) * np.exp((y - y[-1]) * length / rng.uniform(12, 35))
     notch = rng.uniform(*form.notch)
     tooth_mm = length * rng.uniform(0.008, 0.04) * (rng.random() < form.toothed)
     teeth = np.clip(length * 0.45 / max(tooth_mm, 1), 9, 55)
@@ -114,6 +122,7 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
                 x = x * _lobes(rng, t, lobe_count, lobe_depth)
             rise = x * sweep * np.interp(t, (0, 0.4, 1), (0.4, 1, 0.7))
         margin = np.column_stack([x + neck_mm / 2 * (1 - t) ** 3 + blunt_mm, (y - fall) * length + rise])
+        margin[:, 0] += side * hook_mm
         margins.append(_roughen(rng, margin, tooth_mm, teeth, rough_mm * min(1, 4 * half_width / length)) * (side, 1))
     blade = Blade(length, (margins[0], margins[1]), kind in ("heart", "round"))
     return _with_leaflets(rng, blade, neck_mm) if kind == "lobed" and rng.random() < 0.6 else blade
@@ -146,7 +155,7 @@ def _ribbon(axis: Floats, left: Floats, right: Floats) -> Floats:
 
 def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     form = FORMS[kind]
-    length, width = rng.uniform(*form.stalk_mm), log_uniform(rng, *form.stalk_width_mm)
+    length, width = rng.uniform(*form.stalk_mm) + JUNCTION_MM, log_uniform(rng, *form.stalk_width_mm)
     width = min(width, length / 3.5)
     s = np.linspace(0, 1, STALK_POINTS)
     limpness = min(1.0, 6 / width)

@@ -42,13 +42,21 @@ def _any_leaf(rng: Generator) -> Leaf:
     return Leaf(small, MM_PER_PX, leaf.stem_outline / 2 - 0.25, leaf.stem_axis / 2 - 0.25)
 
 
+def _tip(leaf: Leaf) -> Floats:
+    last_row = np.flatnonzero(leaf.bgra[..., 3].any(1))[-1]
+    return np.array([leaf.bgra[last_row, :, 3].argmax(), last_row])
+
+
 def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> list[Placed]:
-    """Some leaves lie with the stem in view, and others reach in with only a tip or a margin."""
-    spots = [*rng.uniform(10, side_px - 10, (rng.integers(1, 7), 2))]
-    spots += [*rng.uniform(-200, side_px + 200, (rng.integers(0, 6), 2))]
+    """Some leaves lie with the stem in view, others with only a margin, or a tip that could pass for a stem."""
+    spots = [*rng.uniform(10, side_px - 10, (rng.integers(1, 6), 2))]
+    spots += [*rng.uniform(-200, side_px + 200, (rng.integers(0, 3), 2))]
     if rng.random() < 0.15:
         spots.append(spots[0] + rng.normal(0, 14, 2))
     leaves = [place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.08)) for spot in spots]
+    for spot in rng.uniform(0, side_px, (rng.integers(0, 4), 2)):
+        placed = place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.2))
+        leaves.append(placed.shifted(*(spot - placed.apply(_tip(placed.leaf)))))
     for spot in rng.uniform(0, side_px, (rng.poisson(0.7), 2)):
         leaves.append(place(rng, scraps[rng.integers(len(scraps))], spot, MM_PER_PX))
     # Big leaves tend to go beneath, which gives many stems that lie on a blade.

@@ -30,7 +30,7 @@ because channel attention averages over all it is shown."""
 WHOLE_TILE_SHARE = 0.08
 CHECKPOINT_STEPS = 250
 CHECKPOINT_VERSION = 1
-MUON_RATE, ADAM_RATE = 0.012, 0.004
+MUON_RATE, ADAM_RATE = 0.007, 0.008
 
 
 def rate_share(step: int, steps: int) -> float:
