@@ -5,7 +5,8 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint benchmark model
 
 demo: $(VENV)/.base
-	@$(BIN)/stemline listen & trap "kill $$! 2>/dev/null" EXIT; trap : INT TERM; $(BIN)/stemline run
+	@$(BIN)/stemline listen & listener=$$!; $(BIN)/stemline run & daemon=$$!; \
+	trap 'kill $$daemon 2>/dev/null; wait $$daemon' INT TERM; trap 'kill $$listener 2>/dev/null' EXIT; wait $$daemon
 
 test: $(VENV)/.dev
 	$(BIN)/pytest

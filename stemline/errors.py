@@ -1,6 +1,9 @@
 """Failures that a user can mend. The command line prints them as one message."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # slow to import, and every command starts here
+    from pydantic import ValidationError
 
 
 class StemlineError(Exception):
@@ -13,7 +16,11 @@ class SettingsError(StemlineError):
     exit_code = 78  # EX_CONFIG
 
 
-def explain(error: ValidationError) -> str:
+class StoppedError(Exception):
+    """Asked to stop while still starting, so with no work in hand."""
+
+
+def explain(error: "ValidationError") -> str:
     """Each key at fault, what it holds and what was expected."""
     faults = []
     for fault in error.errors():
@@ -21,7 +28,7 @@ def explain(error: ValidationError) -> str:
         if fault["type"] == "extra_forbidden":
             faults.append(f"{key} is not a known key")
         elif fault["type"] == "value_error":
-            faults.append(str(fault["ctx"]["error"]))
+            faults.append(f"{key} {fault['ctx']['error']}" if len(fault["loc"]) > 1 else str(fault["ctx"]["error"]))
         elif fault["type"] == "missing":
             faults.append(f"{key} is missing")
         else:

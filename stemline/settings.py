@@ -29,7 +29,9 @@ def _not_boolean(value: object) -> object:
 
 def _is_a_name(value: object) -> object:
     """An empty path would mean the current folder."""
-    return None if value == "" or "\0" in str(value) else value
+    if value == "" or "\0" in str(value):
+        raise ValueError(f"is {str(value)!r}, which names no file")
+    return value
 
 
 Place = Annotated[Path, BeforeValidator(_is_a_name)]
@@ -157,10 +159,14 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _check_variables() -> None:
-    """pydantic-settings passes over a variable that matches no section."""
+    """pydantic-settings passes over some variables that match no setting."""
+    known = {
+        f"{ENV_PREFIX}{section}__{key}".upper()
+        for section, field in Settings.model_fields.items()
+        for key in getattr(field.annotation, "model_fields", ())
+    }
     for name in os.environ:
-        section = name.upper().removeprefix(ENV_PREFIX).partition("__")[0].lower()
-        if name.upper().startswith(ENV_PREFIX) and section not in Settings.model_fields:
+        if name.upper().startswith(ENV_PREFIX) and name.upper() not in known:
             raise SettingsError(f"{name} is not a setting; the form is {ENV_PREFIX}SECTION__KEY, with two underscores")
 
 
@@ -178,6 +184,8 @@ def load_settings(file: Path | None = None, **overrides: dict[str, Any]) -> Sett
     try:
         return Layered()
     except ValidationError as error:
-        raise SettingsError(f"settings{f' {file}' if file else ''}: {explain(error)}") from error
+        raise SettingsError(
+            f"settings{f' ({file}, variables and options)' if file else ''}: {explain(error)}"
+        ) from error
     except pydantic_settings.SettingsError as error:
         raise SettingsError(f"{ENV_PREFIX}* variables: {error}; a list is written as JSON") from error

@@ -79,8 +79,8 @@ def test_utf16_is_named(load):
     ("name", "message"),
     [
         ("STEMLINE_SOURCE_KIND", "two underscores"),
-        ("STEMLINE_SOURCE__KNID", "source.knid"),
-        ("STEMLINE_SOURCE", '"source"'),
+        ("STEMLINE_SOURCE__KNID", "KNID is not a setting"),
+        ("STEMLINE_SOURCE", "SOURCE is not a setting"),
     ],
 )
 def test_a_misspelt_variable_is_named(monkeypatch, name, message):

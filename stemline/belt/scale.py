@@ -9,7 +9,7 @@ import numpy as np
 
 from stemline.arrays import Image
 from stemline.belt.blocks import PixelSize
-from stemline.errors import StemlineError
+from stemline.errors import SettingsError
 
 SCALE_TOLERANCE = 0.01
 """The network's view may be this far off the model's scale. Positions use the scale really reached."""
@@ -27,7 +27,7 @@ class Scaler:
         self._columns = width_px // step * step
         self.width_px = max(1, round(self._columns / across))
         if self.width_px > MAX_SCALED_WIDTH_PX:
-            raise StemlineError(
+            raise SettingsError(
                 f"{width_px} pixels at {camera.across_mm:g} mm/px make a belt {width_px * camera.across_mm:.0f} mm"
                 f" wide, and the limit is {MAX_SCALED_WIDTH_PX * model_mm_per_px:.0f} mm; is mm_per_px right?"
             )

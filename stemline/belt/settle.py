@@ -45,7 +45,7 @@ def inspected_mm(row: Row) -> float:
     return max(row.top_px + row.height_px - (0 if row.ends_belt else OVERLAP_PX - CONTEXT_PX), 0) * row.pixel.along_mm
 
 
-def _unmatched(found: Detections, known: Detections) -> Detections:
+def _unmatched(found: Detections, known: Detections) -> Mask:
     """Pair findings with known stems one to one, nearest first, so that one stem cannot hide its neighbour."""
     pairs = np.argwhere(same_stem(found, known))
     distance = np.linalg.norm(found.centre[pairs[:, 0]] - known.centre[pairs[:, 1]], axis=1)
@@ -53,7 +53,7 @@ def _unmatched(found: Detections, known: Detections) -> Detections:
     for finding, stem in pairs[distance.argsort(kind="stable")]:
         if new[finding] and unclaimed[stem]:
             new[finding] = unclaimed[stem] = False
-    return found[new]
+    return new
 
 
 class Settler:
@@ -68,8 +68,10 @@ class Settler:
         remembered = len(self._known)
         for left, found in zip(row.lefts, tiles, strict=True):
             if len(found):
-                on_belt = found[trusted(found, row, left)].moved(offset=(left, row.top_px))
-                self._known = Detections.join([self._known, _unmatched(on_belt, self._known)])
+                # Findings that the tile cannot speak for are paired too, or a neighbour would take their place.
+                on_belt = found.moved(offset=(left, row.top_px))
+                fresh = _unmatched(on_belt, self._known) & trusted(found, row, left)
+                self._known = Detections.join([self._known, on_belt[fresh]])
         new = Detections(self._known.rows[remembered:]).moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
         columns = (new.centre, new.base - new.butt, new.score, new.class_index)
         picks = [

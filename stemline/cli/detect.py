@@ -1,7 +1,6 @@
 """`stemline detect`."""
 
 import json
-import logging
 from argparse import Namespace
 
 from tqdm import tqdm
@@ -11,8 +10,6 @@ from stemline.detect.photo import detect_photo
 from stemline.errors import StemlineError
 from stemline.settings import load_settings
 from stemline.sources.images import read_image
-
-log = logging.getLogger(__name__)
 
 
 def main(args: Namespace) -> None:

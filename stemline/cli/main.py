@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from stemline.errors import StemlineError
+
 log = logging.getLogger("stemline")
 
 DEFAULT_STEPS = 24000
@@ -41,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
     listen.add_argument("--all", action="store_true", help="print every status, not only changes of state")
 
     replay = command("replay", "put a stored belt through the pipeline at full speed and print its picks", device)
-    replay.add_argument("path", type=Path, metavar="PATH", help="a folder of blocks, or one long image")
+    replay.add_argument("path", metavar="PATH", help="a folder of blocks, or one long image")
     replay.add_argument("--mm-per-px", type=float, metavar="X", help="the size of a pixel on the belt")
     replay.add_argument("--mm-per-line", type=float, metavar="X", help="its size along the belt, if that differs")
 
@@ -68,8 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Stemline shares out the cores itself; these libraries' own threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    from stemline.errors import StemlineError
-
     try:
         import_module(f"stemline.cli.{args.command}").main(args)
     except StemlineError as error:

@@ -4,8 +4,6 @@ import signal
 from argparse import Namespace
 from threading import Event, Thread
 
-from stemline.settings import load_settings
-
 
 def main(args: Namespace) -> None:
     stop = Event()
@@ -16,7 +14,8 @@ def main(args: Namespace) -> None:
 
     signal.signal(signal.SIGTERM, finish)
     signal.signal(signal.SIGINT, finish)
-    settings = load_settings(args.config, detector={"model": args.model, "device": args.device})
-    from stemline.daemon.service import serve  # slow, so after the handlers are in place
+    # These imports are slow, so they come after the handlers.
+    from stemline.daemon.service import serve
+    from stemline.settings import load_settings
 
-    serve(settings, stop)
+    serve(load_settings(args.config, detector={"model": args.model, "device": args.device}), stop)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from threading import Event
 from typing import Self
 
 from stemline.belt.detections import Detector
@@ -27,13 +28,13 @@ class Loaded:
         self.detector.close()
 
 
-def load_detector(settings: DetectorSettings) -> Loaded:
+def load_detector(settings: DetectorSettings, stop: Event | None = None) -> Loaded:
     model = load_model(settings.model).with_threshold(settings.score_threshold)
     log.info("model: %s, trained on %s", model.path, model.card.trained_on)
     reason = "as asked"
     if settings.device != "cpu":
         try:
-            detector = GpuDetector(model, settings.cache_dir)
+            detector = GpuDetector(model, settings.cache_dir, stop=stop)
         except StemlineError as error:
             if settings.device == "gpu":
                 raise

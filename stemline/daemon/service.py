@@ -1,12 +1,13 @@
 """`stemline run`: the pipeline between a source and the robot."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Event
 
 from stemline.daemon.device import load_detector
 from stemline.daemon.pipeline import Pipeline
 from stemline.daemon.reporter import Reporter
+from stemline.errors import StoppedError
 from stemline.link.messages import STATES
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
@@ -25,7 +26,7 @@ def serve(settings: Settings, stop: Event) -> None:
     ):
         log.info("run %s: picks on %s, metrics on %s", reporter.messages.run, publisher.address, metrics.url)
         source = paced(open_source(settings), settings.source.speed_m_s, stop)
-        with load_detector(settings.detector) as loaded:
+        with suppress(StoppedError), load_detector(settings.detector, stop) as loaded:
             card = loaded.model.card
             metrics.run.info(
                 {"run": reporter.messages.run, "device": loaded.device, "model": loaded.model.checksum[:12]}

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from stemline.detect.card import FORMAT_VERSION, STRIDES, Card
-from stemline.errors import StemlineError, explain
+from stemline.errors import SettingsError, StemlineError, explain
 
 BUNDLED = Path(__file__).with_name("stem.onnx")
 INPUT = "tiles"
@@ -43,7 +43,7 @@ def seal(graph: onnx.ModelProto, card: Card) -> bytes:
 def load_model(path: Path | None = None) -> Model:
     path = path or BUNDLED
     if not path.is_file():
-        raise StemlineError(f"model {path}: there is no such file")
+        raise SettingsError(f"model {path}: there is no such file")
     if path.stat().st_size > MAX_BYTES:
         raise StemlineError(f"model {path} is larger than the limit of {MAX_BYTES >> 20} MiB")
     return open_model(path, path.read_bytes())

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stemline.atomic import write_atomically
-from stemline.errors import StemlineError
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ def read_cached(path: Path, key: Key) -> Built | None:
             manifest = json.loads(archive.read("manifest.json"))
             built = Built(archive.read("engine.plan"), archive.read("kernels.cubin"), manifest["precision"])
         changed = [name for name, value in {"version": FORMAT_VERSION, **key}.items() if manifest.get(name) != value]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         log.info("engine %s is missing", path)
     except Exception as error:  # zipfile raises a dozen kinds on a damaged header
         log.warning("engine %s is damaged (%s)", path, error)
@@ -41,7 +40,7 @@ def read_cached(path: Path, key: Key) -> Built | None:
     return None
 
 
-def write_cached(path: Path, key: Key, built: Built) -> None:
+def write_cached(path: Path, key: Key, built: Built) -> bool:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("manifest.json", json.dumps({"version": FORMAT_VERSION, **key, "precision": built.precision}))
         archive.writestr("engine.plan", built.plan)
@@ -50,6 +49,6 @@ def write_cached(path: Path, key: Key, built: Built) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, buffer.getvalue())
     except OSError as error:
-        raise StemlineError(
-            f"the engine cannot be saved in detector.cache_dir {path.parent}: {error.strerror}"
-        ) from error
+        log.warning("the engine cannot be saved in %s (%s), so each start will build it", path.parent, error.strerror)
+        return False
+    return True

@@ -9,13 +9,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event
 from types import ModuleType
 from typing import Any, TypeVar
 
 from stemline.arrays import Image
 from stemline.belt.detections import Findings
 from stemline.detect.model import Model
-from stemline.errors import StemlineError
+from stemline.errors import StemlineError, StoppedError
 from stemline.gpu import kernels
 from stemline.gpu.cache import Built, read_cached, write_cached
 from stemline.gpu.engine import build_plan, import_tensorrt
@@ -38,33 +39,33 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _build(cuda: ModuleType, trt: ModuleType, model: Model, cubin: bytes) -> Runner:
+def _build(cuda: ModuleType, trt: ModuleType, model: Model, cubin: bytes, cancel: Event) -> Runner:
     """FP16 if it gives the CPU's answer, which on some GTX 16xx cards it does not."""
     log.info("building an FP16 engine with %s %s; this can take minutes", trt.__name__, trt.__version__)
     try:
-        runner = Runner(cuda, trt, model, Built(build_plan(trt, model, "FP16"), cubin, "FP16"))
-        runner.check()
-        return runner
+        return Runner(cuda, trt, model, Built(build_plan(trt, model, "FP16", cancel), cubin, "FP16"))
     except StemlineError as error:
         precision = f"FP32, as FP16 failed: {error}"
     log.warning("building the engine again in %s", precision)
-    runner = Runner(cuda, trt, model, Built(build_plan(trt, model, "FP32"), cubin, precision))
-    runner.check()
-    return runner
+    return Runner(cuda, trt, model, Built(build_plan(trt, model, "FP32", cancel), cubin, precision))
 
 
 class GpuDetector:
-    def __init__(self, model: Model, cache_dir: Path, rebuild: bool = False) -> None:
+    """Setting `stop` abandons a build. `engine_path` is None if the engine could not be saved."""
+
+    def __init__(self, model: Model, cache_dir: Path, rebuild: bool = False, stop: Event | None = None) -> None:
         self._thread = ThreadPoolExecutor(1, "gpu")
         self._context: Any = None
         self._runner: Runner | None = None
-        started_s = time.monotonic()
-        opening = self._call("the GPU cannot be used", self._open, model, cache_dir, rebuild)
+        started_s, stop = time.monotonic(), stop or Event()
+        opening = self._call("the GPU cannot be used", self._open, model, cache_dir, rebuild, stop)
         try:
             while wait([opening], PROGRESS_S).not_done:
                 log.info("still preparing the engine after %.0f s", time.monotonic() - started_s)
             self.description, self.engine_path = opening.result()
         except BaseException:
+            if not opening.done():  # Ctrl-C
+                stop.set()
             self.close()
             raise
 
@@ -79,6 +80,8 @@ class GpuDetector:
         def guarded() -> T:
             try:
                 return work(*arguments)
+            except StoppedError:
+                raise
             except Exception as error:  # drivers and bindings raise kinds that cannot be imported without them
                 # A traceback would carry GPU objects off this thread, to be freed on another.
                 traceback.clear_frames(error.__traceback__)
@@ -87,7 +90,7 @@ class GpuDetector:
 
         return self._thread.submit(guarded)
 
-    def _open(self, model: Model, cache_dir: Path, rebuild: bool) -> tuple[str, Path]:
+    def _open(self, model: Model, cache_dir: Path, rebuild: bool, stop: Event) -> tuple[str, Path | None]:
         cuda = import_cuda()
         cuda.init()
         device, trt = cuda.Device(0), import_tensorrt()
@@ -105,22 +108,24 @@ class GpuDetector:
         path = cache_dir / f"{model.checksum[:12]}-{_digest(key['gpu'])}.engine"
         if not rebuild and (built := read_cached(path, key)):
             try:
-                runner = Runner(cuda, trt, model, built)
-                runner.check()
-                self._runner = runner
+                self._runner = Runner(cuda, trt, model, built)
             except (StemlineError, cuda.Error) as error:
                 log.warning("engine %s no longer works: %s", path, str(error))
+        saved = True
         if self._runner is None:
-            self._runner = _build(cuda, trt, model, kernels.compile_kernels(architecture))
-            write_cached(path, key, self._runner.built)
-        return f"{key['gpu']}, {key['tensorrt']}, {self._runner.built.precision}", path
+            self._runner = _build(cuda, trt, model, kernels.compile_kernels(architecture), stop)
+            saved = write_cached(path, key, self._runner.built)
+        return f"{key['gpu']}, {key['tensorrt']}, {self._runner.built.precision}", path if saved else None
 
     def _detect(self, strip: Image, lefts: Sequence[int]) -> Findings:
         assert self._runner is not None
         return self._runner.detect(strip, lefts)
 
     def _release(self) -> None:
-        self._runner = None
-        if self._context is not None:
-            self._context.pop()  # PyCUDA aborts the process if a thread ends with a context pushed
-            self._context = None
+        try:
+            if self._runner is not None:
+                self._runner.close()
+        finally:
+            if self._context is not None:
+                self._context.pop()  # PyCUDA aborts the process if a thread ends with a context pushed
+            self._runner = self._context = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from threading import Event
 from types import ModuleType
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from stemline.belt.tiling import TILE_PX
 from stemline.detect.model import INPUT, OUTPUTS, Model
-from stemline.errors import StemlineError
+from stemline.errors import StemlineError, StoppedError
 from stemline.gpu.launcher import MAX_BATCH
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,14 @@ def to_half(content: bytes) -> bytes:
     return half
 
 
-def build_plan(trt: ModuleType, model: Model, precision: Precision, rtx_target: str = "CURRENT") -> bytes:
+def _monitor(trt: ModuleType, cancel: Event) -> Any:
+    methods = {"phase_start": lambda *_: None, "phase_finish": lambda *_: None}
+    return type("Monitor", (trt.IProgressMonitor,), methods | {"step_complete": lambda *_: not cancel.is_set()})()
+
+
+def build_plan(
+    trt: ModuleType, model: Model, precision: Precision, cancel: Event, rtx_target: str = "CURRENT"
+) -> bytes:
     """`rtx_target` lets TensorRT-RTX build for a GPU that is not there, such as SM75."""
     builder = trt.Builder(_logger(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -79,6 +87,7 @@ def build_plan(trt: ModuleType, model: Model, precision: Precision, rtx_target: 
         raise StemlineError(f"TensorRT cannot read model {model.path}: {faults}")
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
+    config.progress_monitor = monitor = _monitor(trt, cancel)
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, *((batch, TILE_PX, TILE_PX, 3) for batch in (1, USUAL_BATCH, MAX_BATCH)))
     config.add_optimization_profile(profile)
@@ -87,6 +96,9 @@ def build_plan(trt: ModuleType, model: Model, precision: Precision, rtx_target: 
         if not config.set_compute_capability(getattr(trt.ComputeCapability, rtx_target), 0):
             raise StemlineError(f"TensorRT-RTX {trt.__version__} does not support this GPU")
     plan = builder.build_serialized_network(network, config)
+    del monitor  # held until here, as TensorRT has only a pointer to it
+    if cancel.is_set():
+        raise StoppedError
     if plan is None:
         raise StemlineError(f"TensorRT could not build an {precision} engine from model {model.path}")
     return bytes(plan)

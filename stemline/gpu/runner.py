@@ -31,10 +31,24 @@ CENTRE_TOLERANCE_PX = 3.0
 
 
 class Runner:
+    """Raises on creation unless the engine passes its check."""
+
     def __init__(self, cuda: ModuleType, trt: ModuleType, model: Model, built: Built) -> None:
         self._model, self.built = model, built
         self._launcher = Launcher(cuda, built.cubin, model.card)
         self._engine = Engine(trt, built.plan, self._launcher.tiles, self._launcher.heads)
+        try:
+            self._check()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Free the engine before the buffers and the stream that it uses."""
+        try:
+            self._launcher.stream.synchronize()
+        finally:
+            del self._engine, self._launcher
 
     def detect(self, strip: Image, lefts: Sequence[int]) -> Findings:
         self._launcher.upload(strip, lefts)
@@ -48,7 +62,7 @@ class Runner:
             overflow, broken = overflow + batch.overflow, broken + batch.broken
         return Findings(tiles, overflow, broken)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Compare raw outputs, which differ even if a model finds nothing on these tiles, and then stems."""
         with closing(CpuDetector(self._model)) as cpu:
             for settings in KNOWN_BELTS:

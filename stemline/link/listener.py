@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import zmq
 
 from stemline.errors import StemlineError
-from stemline.link.messages import PICK, VERSION, Message
+from stemline.link.messages import PICK, STATUS, VERSION, Message
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,8 @@ def _parse(frames: list[bytes], address: str) -> tuple[str, Message, int]:
 def listen(address: str) -> Iterator[tuple[str, Message]]:
     with zmq.Context() as context, context.socket(zmq.SUB) as socket:
         socket.setsockopt(zmq.LINGER, 0)
-        socket.subscribe(b"")
+        socket.subscribe(PICK)
+        socket.subscribe(STATUS)
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
@@ -36,7 +37,11 @@ def listen(address: str) -> Iterator[tuple[str, Message]]:
         run, heard = None, 0
         while True:
             if not socket.poll(SILENCE_MS):
-                log.warning("nothing from %s for %g s; is the daemon running?", address, SILENCE_MS / 1000)
+                log.warning(
+                    "nothing from %s for %g s; is it running, and does it allow this machine?",
+                    address,
+                    SILENCE_MS / 1000,
+                )
             topic, message, sent_before = _parse(socket.recv_multipart(), address)
             if message["run"] == run and sent_before > heard:
                 log.warning("picks %d to %d were lost", heard + 1, sent_before)

@@ -25,7 +25,7 @@ class Publisher:
                 guard = ThreadAuthenticator(context)
                 guard.start()
                 stack.callback(guard.stop)
-                guard.allow(*map(str, settings.allow))
+                guard.allow("127.0.0.1", *map(str, (settings.host_and_port[0], *settings.allow)))  # this machine too
             self._socket = stack.enter_context(context.socket(zmq.PUB))
             self._socket.setsockopt(zmq.LINGER, LINGER_MS)
             self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)

@@ -7,8 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from stemline.belt.blocks import BLOCK_LINES, Block
-from stemline.errors import StemlineError
-from stemline.sources.images import SUFFIXES, read_image
+from stemline.errors import SettingsError, StemlineError
+from stemline.sources.images import SUFFIXES, read_scan
+
+RENUMBER = "if they are one whole belt, number the files 1, 2, 3 and so on"
 
 
 def _natural(path: Path) -> list[str | int]:
@@ -17,13 +19,17 @@ def _natural(path: Path) -> list[str | int]:
 
 
 def _check_counter(paths: list[Path], numbers: list[int]) -> bool:
-    """Whether these numbers, one from each name, count blocks. Others, such as times, may leap."""
+    """Whether these numbers, one from each name, count blocks or lines. Others, such as times, may leap."""
     steps = [after - before for before, after in pairwise(numbers)]
-    if not 0.5 < statistics.median(steps) < 2:
+    usual = min(statistics.multimode(steps), key=abs)
+    habit = steps.count(usual) >= max(len(steps) / 2, 2)
+    if usual < 1 or not (habit or (usual == 1 and max(steps) == 2)):
         return False
     for step, (before, after) in zip(steps, pairwise(paths), strict=True):
-        if step > 1:
-            raise StemlineError(f"a block is missing between {before} and {after.name}")
+        if step < 0:
+            raise StemlineError(f"the block numbers start again after {before}, at {after.name}; {RENUMBER}")
+        if step >= 2 * usual:
+            raise StemlineError(f"a block is missing between {before} and {after.name}; {RENUMBER}")
     return True
 
 
@@ -37,27 +43,28 @@ def _check_sequence(paths: list[Path]) -> None:
     alike = [path for path, name in names.items() if tuple(name[::2]) == wording]
     if len(alike) < 2:
         return
-    columns = zip(*(map(int, names[path][1::2]) for path in alike), strict=True)
-    if any(_check_counter(alike, list(numbers)) for numbers in reversed(list(columns))) and len(alike) < len(paths):
-        stray = min(set(paths) - set(alike))
-        raise StemlineError(f"{stray} is not named like the blocks, such as {alike[0].name}; move or rename it")
+    if strays := set(paths) - set(alike):
+        raise StemlineError(f"{min(strays)} is not named like the blocks, such as {alike[0].name}; move or rename it")
+    for numbers in reversed(list(zip(*(map(int, name[1::2]) for name in names.values()), strict=True))):
+        if _check_counter(paths, list(numbers)):
+            break
 
 
 def block_paths(path: Path) -> list[Path]:
     if not path.exists():
-        raise StemlineError(f"{path}: there is no such file or folder")
+        raise SettingsError(f"source {path}: there is no such file or folder")
     if not path.is_dir():
         return [path]
     images = (entry for entry in path.iterdir() if entry.suffix.lower() in SUFFIXES and not entry.name.startswith("."))
     paths = sorted(images, key=lambda entry: (_natural(entry), entry.name))
     if not paths:
-        raise StemlineError(f"{path} holds no images ({', '.join(sorted(SUFFIXES))})")
+        raise SettingsError(f"source {path} holds no images ({', '.join(sorted(SUFFIXES))})")
     _check_sequence(paths)
     return paths
 
 
 def read_blocks(paths: list[Path]) -> Iterator[Block]:
     for path in paths:
-        pixels = read_image(path)
+        pixels = read_scan(path)
         for top in range(0, len(pixels), BLOCK_LINES):
             yield Block(pixels[top : top + BLOCK_LINES], str(path))

@@ -35,6 +35,10 @@ def group(kind, x, y, length, heading):
     """One stem, two that cross at the same centre, or two side by side."""
     if kind == "crossing":
         return [stem(x, y, length, heading), stem(x, y, length, heading + 70)]
+    if kind == "staggered":
+        turn = np.radians(heading)
+        dx, dy = 0.4 * length * np.sin(turn) + 4 * np.cos(turn), 0.4 * length * np.cos(turn) - 4 * np.sin(turn)
+        return [stem(x, y, length, heading), stem(x + dx, y + dy, length, heading)]
     if kind in ("side by side", "head to tail"):
         dx, dy = 2 * np.cos(np.radians(heading)), -2 * np.sin(np.radians(heading))
         turned = heading + 180 * (kind == "head to tail")
@@ -46,7 +50,7 @@ def on_belt(truth, width, lines):
     return truth[(truth.xyxy[:, :2] >= 0).all(1) & (truth.xyxy[:, 2:] <= (width, lines)).all(1)]
 
 
-kinds = st.sampled_from(["single", "crossing", "side by side", "head to tail"])
+kinds = st.sampled_from(["single", "crossing", "side by side", "head to tail", "staggered"])
 
 
 @settings(max_examples=400)
@@ -72,7 +76,7 @@ def test_stems_around_every_corner_are_each_picked_once(width, lines, heights, b
     assert_each_once(picks_of(blocks, PerfectDetector(truth), MODEL_MM / binning), truth)
 
 
-@pytest.mark.parametrize("kind", ["single", "crossing", "side by side"])
+@pytest.mark.parametrize("kind", ["single", "crossing", "side by side", "staggered"])
 @pytest.mark.parametrize(("length", "heading"), [(104, 0), (104, 90), (104, 45), (20, 10), (60, 130)])
 def test_a_sweep_pixel_by_pixel_over_the_seams_loses_and_doubles_nothing(kind, length, heading):
     steps = range(-70, 71)

@@ -1,11 +1,12 @@
 """What can be built with no GPU: the kernels for sm_75, and a real SM75 engine."""
 
 import shutil
+from threading import Event
 
 import onnx
 import pytest
 
-from stemline.errors import StemlineError
+from stemline.errors import StemlineError, StoppedError
 from stemline.gpu.engine import build_plan, to_half
 from stemline.gpu.kernels import compile_kernels
 from stemline.gpu.launcher import KERNELS
@@ -27,8 +28,14 @@ def test_the_half_graph_has_half_weights_between_the_same_input_and_outputs(mode
 
 @pytest.mark.parametrize(("precision", "bytes_per_weight"), [("FP16", 2), ("FP32", 4)])
 def test_tensorrt_rtx_builds_an_sm75_engine_from_the_bundled_model(model, precision, bytes_per_weight):
-    plan = build_plan(pytest.importorskip("tensorrt_rtx"), model, precision, rtx_target="SM75")
+    plan = build_plan(pytest.importorskip("tensorrt_rtx"), model, precision, Event(), rtx_target="SM75")
     assert len(plan) > 0.9 * bytes_per_weight * len(model.content) / 4
+
+
+def test_a_build_can_be_cancelled(model):
+    (cancel := Event()).set()
+    with pytest.raises(StoppedError):
+        build_plan(pytest.importorskip("tensorrt_rtx"), model, "FP16", cancel, rtx_target="SM75")
 
 
 def test_a_graph_that_tensorrt_cannot_read_is_named(model):
@@ -36,4 +43,4 @@ def test_a_graph_that_tensorrt_cannot_read_is_named(model):
     graph.graph.node[5].op_type = "Unheard"
     odd = type(model)(model.path, graph.SerializeToString(), model.card, model.checksum)
     with pytest.raises(StemlineError, match=r"TensorRT cannot read model .*stem\.onnx"):
-        build_plan(pytest.importorskip("tensorrt_rtx"), odd, "FP16", rtx_target="SM75")
+        build_plan(pytest.importorskip("tensorrt_rtx"), odd, "FP16", Event(), rtx_target="SM75")

@@ -9,11 +9,12 @@ import pytest
 
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.daemon.device import load_detector
+from stemline.daemon.service import serve
 from stemline.detect.cpu import CpuDetector
-from stemline.errors import StemlineError
+from stemline.errors import StemlineError, StoppedError
 from stemline.gpu import detector as gpu
 from stemline.gpu.engine import to_half
-from stemline.settings import DetectorSettings
+from stemline.settings import DetectorSettings, load_settings
 from tests.gpu.stand_ins import HostTensorRt
 from tests.support.belts import cut, picks_of
 from tests.support.processes import json_lines, stemline
@@ -23,7 +24,7 @@ from tests.support.processes import json_lines, stemline
 def trt(monkeypatch, host_cuda, caplog):
     trt = HostTensorRt()
 
-    def build_plan(_, model, precision):
+    def build_plan(_, model, precision, cancel):
         trt.built.append(precision)
         return to_half(model.content) if precision == "FP16" else model.content
 
@@ -107,6 +108,25 @@ def test_a_cached_engine_that_has_gone_wrong_is_not_used(trt, model, tmp_path):
     start(model, tmp_path)
     trt.spoil = lambda output: output.fill(np.nan)
     assert "FP32" in start(model, tmp_path).description
+
+
+def test_an_engine_that_cannot_be_saved_is_still_used(trt, model, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert start(model, tmp_path / "file").engine_path is None
+    assert "cannot be saved" in caplog.text
+
+
+def test_a_daemon_told_to_stop_during_a_build_stops_cleanly(trt, monkeypatch, caplog):
+    stop = threading.Event()
+
+    def endless_build(_, model, precision, cancel):
+        stop.set()
+        assert cancel.wait(10)
+        raise StoppedError
+
+    monkeypatch.setattr(gpu, "build_plan", endless_build)
+    serve(load_settings(), stop)
+    assert [message for message in caplog.messages if message.startswith(("state", "device"))] == ["state: stopped"]
 
 
 def test_a_fault_while_running_is_one_message(trt, model, tmp_path):

@@ -14,7 +14,7 @@ def hear(count, *messages):
         port = socket.bind_to_random_port("tcp://127.0.0.1")
 
         def send():
-            socket.recv()
+            socket.recv(), socket.recv()  # a subscription for each topic
             for topic, fields in messages:
                 socket.send_multipart([topic, json.dumps({"version": 1, "run": "a"} | fields).encode()])
 
@@ -29,7 +29,13 @@ def hear(count, *messages):
 
 def test_lost_picks_are_noticed_from_either_topic_but_a_restart_is_no_loss(caplog):
     picks = [(b"pick", {"seq": seq}) for seq in (5, 6, 9)]
-    hear(5, *picks, (b"status", {"last_pick_seq": 10, "state": "running"}), (b"pick", {"run": "b", "seq": 50}))
+    hear(
+        5,
+        (b"news", {}),
+        *picks,
+        (b"status", {"last_pick_seq": 10, "state": "running"}),
+        (b"pick", {"run": "b", "seq": 50}),
+    )
     assert caplog.messages == ["picks 7 to 8 were lost", "picks 10 to 10 were lost"]
 
 

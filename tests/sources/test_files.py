@@ -4,7 +4,7 @@ import pytest
 
 from stemline.errors import StemlineError
 from stemline.sources.files import block_paths, read_blocks
-from stemline.sources.images import read_image
+from stemline.sources.images import read_image, read_scan
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (600, 40, 3), np.uint8)
 
@@ -24,7 +24,7 @@ def test_blocks_come_in_natural_order_and_clutter_is_passed_over(tmp_path):
     "names",
     [
         ["0.png", "256.png", "300.png", "2000.png"],
-        ["a1_8.png", "a1_9.png", "a1_10.png", "a2_0.png", "a2_1.png"],
+        ["1.png", "2.png", "10.png"],
         ["1_cam0.png", "2_cam0.png", "3_cam0.png"],
         ["first.png", "second.png"],
     ],
@@ -51,6 +51,42 @@ def test_another_picture_among_numbered_blocks_is_refused(tmp_path, stray):
         order(tmp_path, "00.jpg", "01.jpg", "02.jpg", stray)
 
 
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("0 1 3", "missing between"),
+        ("0 256 512 1024 1280", "missing between"),
+        ("cam1_0 cam1_1 cam1_2 cam2_0 cam2_1 cam2_2", "start again"),
+    ],
+)
+def test_other_broken_sequences_are_refused(tmp_path, names, message):
+    with pytest.raises(StemlineError, match=message):
+        order(tmp_path, *(f"{name}.png" for name in names.split()))
+
+
+@pytest.mark.parametrize("picture", [PICTURE, PICTURE[..., 0]], ids=["colour", "mono"])
+def test_a_jpeg_is_read_as_opencv_would_unless_a_stretch_of_it_is_lost(tmp_path, picture):
+    path, content = tmp_path / "0.jpg", cv2.imencode(".jpg", picture)[1].tobytes()
+    path.write_bytes(content)
+    assert np.abs(read_scan(path).astype(int) - read_image(path)).max() <= 2
+    path.write_bytes(content[:4096] + content[-2:])
+    with pytest.raises(StemlineError, match=r"0\.jpg is damaged"):
+        read_scan(path)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0"
+    content = cv2.imencode(".jpg", PICTURE)[1].tobytes()
+    (tmp_path / "0.jpg").write_bytes(content[:2] + b"\xff\xe1" + (len(exif) + 2).to_bytes(2) + exif + content[2:])
+    assert read_scan(tmp_path / "0.jpg").shape == (40, 600, 3)
+
+
+def test_a_tiff_of_many_pages_is_not_cut_to_its_first(tmp_path):
+    cv2.imwritemulti(str(tmp_path / "belt.tif"), [PICTURE] * 3)
+    with pytest.raises(StemlineError, match="3 pages"):
+        read_scan(tmp_path / "belt.tif")
+
+
 def test_a_folder_with_no_images_is_refused(tmp_path):
     with pytest.raises(StemlineError, match="holds no images"):
         order(tmp_path, "notes.txt")
@@ -68,7 +104,7 @@ def test_a_file_cut_short_is_refused(tmp_path, suffix, kept):
     content = cv2.imencode(suffix, PICTURE)[1]
     (tmp_path / f"cut{suffix}").write_bytes(content[: int(kept * len(content))])
     with pytest.raises(StemlineError, match=f"cut{suffix}"):
-        read_image(tmp_path / f"cut{suffix}")
+        read_scan(tmp_path / f"cut{suffix}")
 
 
 def test_sixteen_bits_are_refused_rather_than_read_as_black(tmp_path):
