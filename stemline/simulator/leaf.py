@@ -126,6 +126,8 @@ def _paint_blade(rng: Generator, canvas: _Canvas, blade: Blade, rib_mm: float, c
         spots = blade.outline[rng.integers(150, len(blade.outline) - 150, rng.integers(1, 5))]
         tears = [_scrap(rng, spot * (rng.uniform(0.5, 1.1), 1), log_uniform(rng, 2, 24)) for spot in spots]
         alpha *= 1 - canvas.fill(*tears) * (1 - midrib)
+        if crumpled:  # and a shred that hangs on
+            alpha = np.maximum(alpha, canvas.fill(_scrap(rng, spots[0] * (1.05, 1), rng.uniform(4, 13))))
     return np.dstack([shade, ribs, alpha])
 
 
@@ -151,12 +153,13 @@ def _sprite(colour: Floats, alpha: Floats) -> Image:
     return np.dstack([colour.clip(0, 255) * alpha, alpha * 255]).astype(np.uint8)
 
 
-def _paint_stalk(rng: Generator, canvas: _Canvas, stalk: Stalk, tone: Floats) -> tuple[Floats, Floats]:
+def _paint_stalk(rng: Generator, canvas: _Canvas, stalk: Stalk, tone: Floats, crumpled: bool) -> tuple[Floats, Floats]:
     """Colour and alpha: a lit, streaked cylinder."""
     alpha = canvas.fill(stalk.outline)
     body = canvas.blur(alpha, max(stalk.width_mm / 4, 0.6))
     shade = 1 + rng.uniform(-0.5, 0.5) * (body - 0.8) + rng.normal(0, 0.6) * np.gradient(body, axis=1)
     shade += rng.uniform(0, 0.14) * canvas.noise(rng, 2, 6) + rng.uniform(0, 0.16) * canvas.noise(rng, 30)
+    shade += rng.uniform(0, 0.25 if crumpled else 0.05) * canvas.noise(rng, rng.uniform(2, 5))
     if rng.random() < 0.4:
         cut = canvas.blur(canvas.fill(_scrap(rng, stalk.axis[-1], rng.uniform(4, 14))), 3)
         shade *= 1 - cut * rng.uniform(0.1, 0.55)
@@ -169,11 +172,11 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
     crumpled = kind == "tobacco"
     bend_mm = float(np.clip(rng.normal(0, 0.07), -0.15, 0.15)) * blade.length_mm
     bent = blade.outline + (blade.outline[:, 1:].clip(0) / blade.length_mm) ** 2 * (bend_mm, 0)
-    canvas = _Canvas(np.vstack([blade.outline, bent, stalk.outline]), np.array([14, 8]), mm_per_px)
+    canvas = _Canvas(np.vstack([blade.outline, bent, stalk.outline]), np.array([20, 8]), mm_per_px)
     planes = _paint_blade(rng, canvas, blade, stalk.width_mm * rng.uniform(0.6, 1), crumpled)
     shade, ribs, alpha = cv2.split(_warp(rng, canvas, planes, blade.length_mm, bend_mm))
     tone = _tone(rng)
-    pale = rng.random() < (0.4 if crumpled else 0.7)
+    pale = rng.random() < (0.3 if crumpled else 0.7)
     stalk_tone = tone * (rng.uniform(1.1, 1.45) if pale else rng.uniform(0.55, 1.1))
     if rng.random() < 0.35:
         stalk_tone = stalk_tone + np.float32(rng.uniform(0, 0.45)) * (stalk_tone.max() - stalk_tone)
@@ -182,12 +185,14 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
     colour += ribs[..., None] * ((0.6 + 0.4 * shade[..., None]) * rib_tone - colour)
     outline = axis = np.zeros((0, 2))
     if rng.random() >= STEMLESS_SHARE:
+        x, y = canvas.to_px(stalk.axis).round().astype(int).T
+        over_blade = canvas.blur(alpha, 1.5 + stalk.width_mm / 2)[y, x] > 0.3
         if stalk.wings is not None:
             alpha = np.maximum(alpha, canvas.fill(stalk.wings))
-        stalk_colour, stalk_alpha = _paint_stalk(rng, canvas, stalk, stalk_tone)
+        stalk_colour, stalk_alpha = _paint_stalk(rng, canvas, stalk, stalk_tone, crumpled)
         colour += np.minimum(stalk_alpha / np.maximum(alpha, 1e-3), 1)[..., None] * (stalk_colour - colour)
         alpha = np.maximum(alpha, stalk_alpha)
-        outline, axis = map(canvas.to_px, stalk.stem())
+        outline, axis = map(canvas.to_px, stalk.stem(over_blade))
     # Thin, curled margins let light through or turn from it.
     margin = (2 * (1 - canvas.blur(alpha, rng.uniform(0.8, 2)))).clip(0, 1)[..., None]
     colour += margin * rng.uniform(0, 1) * (tone * rng.uniform(0.8, 1.6) - colour)

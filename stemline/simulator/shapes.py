@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from stemline.arrays import Floats
+from stemline.arrays import Floats, Mask
 from stemline.simulator.noise import log_uniform, wobble
 
 Kind = Literal["tobacco", "oval", "heart", "round", "kite", "lance", "lobed"]
 MARGIN_POINTS = 400
 STALK_POINTS = 48
+SHORTEST_STEM_MM = 32
 JUNCTION_MM = 4.5
 """The stem is the bare stalk, so it stops this far short of where stalk and blade join."""
 
@@ -32,7 +33,7 @@ class Form:
 
 
 FORMS: dict[Kind, Form] = {
-    "tobacco": Form((280, 580), (0.22, 0.75), (0.65, 1.4), (0.45, 1.2), (40, 140), (6, 20), drip_tip=0.2),
+    "tobacco": Form((280, 580), (0.22, 0.85), (0.6, 1.4), (0.35, 1.2), (40, 140), (5, 19), drip_tip=0.2),
     "oval": Form((200, 540), (0.3, 0.62), (0.45, 0.9), (0.55, 1.0), (34, 100), (4, 15), (0, 0.05), 0.3, 0.3),
     "heart": Form((110, 400), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (50, 145), (3, 12), (0.03, 0.27), 0.9, 0.6),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
@@ -61,9 +62,11 @@ class Stalk:
     neck_mm: float  # the same, with its wings
     wings: Floats | None = None  # strips of blade that run down the stalk
 
-    def stem(self) -> tuple[Floats, Floats]:
-        """The bare part's outline, and its axis from butt to base."""
-        joined = max(round(JUNCTION_MM / float(np.linalg.norm(self.axis[1]))), 1)
+    def stem(self, over_blade: Mask) -> tuple[Floats, Floats]:
+        """The bare part's outline, and its axis from butt to base. `over_blade` is for each point of the axis."""
+        step_mm = float(np.linalg.norm(self.axis[1]))
+        covered = np.flatnonzero(over_blade[: -round(SHORTEST_STEM_MM / step_mm)]).max(initial=0)
+        joined = covered + max(round(JUNCTION_MM / step_mm), 1)
         return self.outline[joined:-joined], self.axis[joined:][::-1]
 
 
@@ -160,7 +163,7 @@ def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     s = np.linspace(0, 1, STALK_POINTS)
     limpness = min(1.0, 6 / width)
     angle = rng.normal(0, 0.25 * limpness) + rng.normal(0, 0.75 * limpness) * s ** rng.uniform(0.7, 2.5)
-    angle += rng.uniform(0, 0.12) * wobble(rng, STALK_POINTS, 3)
+    angle += rng.uniform(0, 0.3 if kind == "tobacco" else 0.12) * wobble(rng, STALK_POINTS, 3)
     steps = np.column_stack([np.sin(angle), -np.cos(angle)]) * length / (STALK_POINTS - 1)
     axis = np.cumsum(steps, axis=0) - steps[0]
     swelling = rng.uniform(0, 1.1) * (rng.random() < 0.65) * limpness * np.exp((s - 1) / rng.uniform(0.04, 0.16))
@@ -168,8 +171,11 @@ def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     knobbly = rng.uniform(0.03, 0.2) if kind == "tobacco" else 0.03
     left, right = (half * (1 + knobbly * wobble(rng, STALK_POINTS, 9)) for _ in range(2))
     stalk = Stalk(axis, _ribbon(axis, left, right), width, width)
-    if kind != "tobacco" or rng.random() < 0.35:
+    if kind != "tobacco" or rng.random() < 0.3:
         return stalk
-    span = rng.uniform(2, 13) * (1 - s * rng.uniform(0.5, 1.6)).clip(0)
+    span = rng.uniform(0, 12) * (1 - s * rng.uniform(0.5, 2.5)).clip(0)
     left, right = (half + (span + 2.5 * wobble(rng, STALK_POINTS, 7) * (s < 0.9)).clip(0) for _ in range(2))
+    for side in (left, right):
+        if rng.random() < 0.35:  # a shred of wing that has dried into a lump
+            side += rng.uniform(4, 15) * np.exp(-(((s - rng.uniform(0.2, 0.85)) * length / rng.uniform(4, 11)) ** 4))
     return replace(stalk, neck_mm=left[0] + right[0], wings=_ribbon(axis, left, right))

@@ -40,6 +40,18 @@ def draw_belt(rng: Generator, shape: tuple[int, int], colour: Floats, mm_per_px:
     return belt
 
 
+def draw_fixture(rng: Generator, picture: Image, mm_per_px: float) -> None:
+    """A rail, seam or board with straight edges, which may be as brown as a leaf."""
+    brown = np.array([0.35, 0.65, 1]) * rng.uniform(60, 210) + rng.uniform(0, 40)
+    centre, angle = rng.uniform((0, 0), picture.shape[1::-1]), rng.uniform(0, 180)
+    for _ in range(rng.integers(1, 4)):
+        size = (rng.uniform(250, 1200) / mm_per_px, log_uniform(rng, 4, 90) / mm_per_px)
+        corners = cv2.boxPoints((centre.tolist(), size, angle)).astype(np.int32)
+        tone = brown * rng.uniform(0.7, 1.2) if rng.random() < 0.6 else np.full(3, rng.uniform(0, 240))
+        cv2.fillPoly(picture, [corners], tone.tolist(), cv2.LINE_AA)
+        centre, angle = centre + rng.normal(0, 30, 2) / mm_per_px, angle + rng.choice((0, 0, 4, 45, 90))
+
+
 def lamp_profile(rng: Generator, width: int) -> Floats:
     """Each column's gain: the lamp's fall-off towards the edges, and the sensor's own streaks."""
     across = np.linspace(rng.uniform(-1, 1), rng.uniform(-1, 1), width)

@@ -13,12 +13,12 @@ from stemline.simulator.leaf import Leaf, draw_leaf, draw_scrap
 from stemline.simulator.noise import log_uniform
 from stemline.simulator.scene import Placed, Shadow, paint, place, showing
 from stemline.simulator.shapes import Kind
-from stemline.simulator.surface import any_belt_colour, draw_belt, lamp_profile, photograph
+from stemline.simulator.surface import any_belt_colour, draw_belt, draw_fixture, lamp_profile, photograph
 
 MM_PER_PX = 1.5
 MAP_STRIDE = 4
 KIND_SHARES: dict[Kind, float] = {
-    "tobacco": 0.24, "oval": 0.13, "heart": 0.2, "round": 0.12, "kite": 0.11, "lance": 0.09, "lobed": 0.11,
+    "tobacco": 0.23, "oval": 0.13, "heart": 0.2, "round": 0.11, "kite": 0.1, "lance": 0.12, "lobed": 0.11,
 }  # fmt: skip
 STOCK_LEAVES = 1500
 RECENT_SCENES = 2000
@@ -65,9 +65,11 @@ def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]
 
 def _scene(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> Sample:
     picture = draw_belt(rng, (side_px, side_px), any_belt_colour(rng), MM_PER_PX, rng.random())
+    if rng.random() < 0.1:
+        draw_fixture(rng, picture, MM_PER_PX)
     leaves = _lay_out(rng, side_px, stock, scraps)
     x, y = (rng.integers(-2, 3, 2) * (rng.random() < 0.4)).tolist()
-    on_top = paint(picture, leaves, Shadow(rng.uniform(0.15, 0.75), rng.uniform(0.8, 2.6), (x, y)))
+    on_top = paint(picture, leaves, Shadow(rng.triangular(0, 0.55, 0.8), rng.uniform(0.8, 2.6), (x, y)))
     if rng.random() < 0.06:
         edge = rng.integers(side_px // 2, side_px)
         picture[edge:], on_top[edge:] = PADDING, len(leaves) + 1
