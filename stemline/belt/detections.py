@@ -12,9 +12,10 @@ from stemline.errors import StemlineError
 # The columns of `Detections.rows`. The first eight are x, y pairs measured from the picture's corner.
 POINTS, XYXY, BUTT_BASE, SCORE, CLASS, COLUMNS = slice(0, 8), slice(0, 4), slice(4, 8), 8, 9, 10
 
-APART_PX = 5.0
-APART_PER_LENGTH = 0.04
-"""A finding is another stem if either end is further than the sum of these from the longer one's line."""
+APART_PX = 6.0
+"""A finding is another stem if its middle is further than this from the longer one's line."""
+ASKEW = 0.35
+"""It is also another stem if the sine of the angle between them is greater than this."""
 SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
 
@@ -108,7 +109,8 @@ def same_stem(first: Detections, second: Detections) -> Mask:
     length = np.abs(run)
     ends = (shorter - longer[..., :1]) * np.exp(-1j * np.angle(run))[..., None]
     low, high = ends.real.min(-1), ends.real.max(-1)
-    in_line = np.abs(ends.imag).max(-1) <= APART_PX + APART_PER_LENGTH * length
+    turned = ends[..., 1] - ends[..., 0]
+    in_line = (np.abs(ends.imag.mean(-1)) <= APART_PX) & (np.abs(turned.imag) <= ASKEW * np.abs(turned))
     alongside = np.minimum(high, length) - np.maximum(low, 0) >= SHARED_LENGTH * (high - low)
     same: Mask = in_line & alongside & (first.class_index[:, None] == second.class_index)
     return same

@@ -96,12 +96,14 @@ static __device__ bool same_stem(const float* a, const float* b) {
     const float length = stem_length(longer);
     const float unit_x = length > 0 ? (longer[BASE] - longer[BUTT]) / length : 1;
     const float unit_y = length > 0 ? (longer[BASE + 1] - longer[BUTT + 1]) / length : 0;
-    float along[2];
+    float along[2], aside[2];
     for (int end = 0; end < 2; ++end) {
         const float x = shorter[BUTT + 2 * end] - longer[BUTT], y = shorter[BUTT + 2 * end + 1] - longer[BUTT + 1];
-        if (fabsf(y * unit_x - x * unit_y) > (float)APART_PX + (float)APART_PER_LENGTH * length) return false;
+        aside[end] = y * unit_x - x * unit_y;
         along[end] = x * unit_x + y * unit_y;
     }
+    if (fabsf(aside[0] + aside[1]) / 2 > (float)APART_PX) return false;
+    if (fabsf(aside[1] - aside[0]) > (float)ASKEW * stem_length(shorter)) return false;
     const float low = fminf(along[0], along[1]), high = fmaxf(along[0], along[1]);
     return a[CLASS] == b[CLASS] && fminf(high, length) - fmaxf(low, 0) >= (float)SHARED_LENGTH * (high - low);
 }

@@ -29,7 +29,7 @@ CONSTANTS = {
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": detections.APART_PX,
-    "APART_PER_LENGTH": detections.APART_PER_LENGTH,
+    "ASKEW": detections.ASKEW,
     "SHARED_LENGTH": detections.SHARED_LENGTH,
 }
 
