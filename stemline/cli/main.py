@@ -13,7 +13,7 @@ from stemline.errors import StemlineError
 
 log = logging.getLogger("stemline")
 
-DEFAULT_STEPS = 24000
+DEFAULT_STEPS = 18000
 
 
 def _at_least(least: int, text: str) -> int:

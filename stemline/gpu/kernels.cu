@@ -102,7 +102,8 @@ static __device__ bool same_stem(const float* a, const float* b) {
         aside[end] = y * unit_x - x * unit_y;
         along[end] = x * unit_x + y * unit_y;
     }
-    if (fabsf(aside[0] + aside[1]) / 2 > (float)APART_PX) return false;
+    const float apart = (float)APART_PX + (float)DOUBT_PX * (1 - fminf(a[SCORE], b[SCORE]));
+    if (fabsf(aside[0] + aside[1]) / 2 > apart) return false;
     if (fabsf(aside[1] - aside[0]) > (float)ASKEW * stem_length(shorter)) return false;
     const float low = fminf(along[0], along[1]), high = fmaxf(along[0], along[1]);
     return a[CLASS] == b[CLASS] && fminf(high, length) - fmaxf(low, 0) >= (float)SHARED_LENGTH * (high - low);

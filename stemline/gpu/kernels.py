@@ -29,6 +29,7 @@ CONSTANTS = {
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": detections.APART_PX,
+    "DOUBT_PX": detections.DOUBT_PX,
     "ASKEW": detections.ASKEW,
     "SHARED_LENGTH": detections.SHARED_LENGTH,
 }
