@@ -12,14 +12,14 @@ from stemline.errors import StemlineError
 # The columns of `Detections.rows`. The first eight are x, y pairs measured from the picture's corner.
 POINTS, XYXY, BUTT_BASE, SCORE, CLASS, COLUMNS = slice(0, 8), slice(0, 4), slice(4, 8), 8, 9, 10
 
-APART_PX = 4.0
-DOUBT_PX = 20.0
-"""A finding is another stem if its middle is more than APART_PX from the longer one's line. An unsure finding is
-often a blur of two real stems, so DOUBT_PX × (1 - the lower score) is added."""
+APART_PX = 7.0
+"""A finding is another stem if its middle is further than this from the longer one's line."""
 ASKEW = 0.35
 """It is also another stem if the sine of the angle between them is greater than this."""
 SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
+SURE_SCORE, BLUR_PX = 0.75, 25.0
+"""But an unsure finding this near another's centre is no second stem: it is most often a blur of two real ones."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,9 @@ def same_stem(first: Detections, second: Detections) -> Mask:
     ends = (shorter - longer[..., :1]) * np.exp(-1j * np.angle(run))[..., None]
     low, high = ends.real.min(-1), ends.real.max(-1)
     turned = ends[..., 1] - ends[..., 0]
-    apart_px = APART_PX + DOUBT_PX * (1 - np.minimum(first.score[:, None], second.score))
-    in_line = (np.abs(ends.imag.mean(-1)) <= apart_px) & (np.abs(turned.imag) <= ASKEW * np.abs(turned))
+    in_line = (np.abs(ends.imag.mean(-1)) <= APART_PX) & (np.abs(turned.imag) <= ASKEW * np.abs(turned))
     alongside = np.minimum(high, length) - np.maximum(low, 0) >= SHARED_LENGTH * (high - low)
-    same: Mask = in_line & alongside & (first.class_index[:, None] == second.class_index)
+    unsure = np.minimum(first.score[:, None], second.score) < SURE_SCORE
+    blurred = unsure & (np.linalg.norm(first.centre[:, None] - second.centre, axis=2) < BLUR_PX)
+    same: Mask = (blurred | (in_line & alongside)) & (first.class_index[:, None] == second.class_index)
     return same

@@ -91,6 +91,9 @@ static __device__ float stem_length(const float* row) {
 }
 
 static __device__ bool same_stem(const float* a, const float* b) {
+    if (a[CLASS] != b[CLASS]) return false;
+    const float centres_apart = hypotf(a[0] + a[2] - b[0] - b[2], a[1] + a[3] - b[1] - b[3]) / 2;
+    if (fminf(a[SCORE], b[SCORE]) < (float)SURE_SCORE && centres_apart < (float)BLUR_PX) return true;
     const float* longer = stem_length(a) >= stem_length(b) ? a : b;
     const float* shorter = longer == a ? b : a;
     const float length = stem_length(longer);
@@ -102,11 +105,10 @@ static __device__ bool same_stem(const float* a, const float* b) {
         aside[end] = y * unit_x - x * unit_y;
         along[end] = x * unit_x + y * unit_y;
     }
-    const float apart = (float)APART_PX + (float)DOUBT_PX * (1 - fminf(a[SCORE], b[SCORE]));
-    if (fabsf(aside[0] + aside[1]) / 2 > apart) return false;
+    if (fabsf(aside[0] + aside[1]) / 2 > (float)APART_PX) return false;
     if (fabsf(aside[1] - aside[0]) > (float)ASKEW * stem_length(shorter)) return false;
     const float low = fminf(along[0], along[1]), high = fmaxf(along[0], along[1]);
-    return a[CLASS] == b[CLASS] && fminf(high, length) - fmaxf(low, 0) >= (float)SHARED_LENGTH * (high - low);
+    return fminf(high, length) - fmaxf(low, 0) >= (float)SHARED_LENGTH * (high - low);
 }
 
 // One thread for each candidate and each 32 others: a bit says that the two are the same stem.

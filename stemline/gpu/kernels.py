@@ -29,7 +29,8 @@ CONSTANTS = {
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": detections.APART_PX,
-    "DOUBT_PX": detections.DOUBT_PX,
+    "SURE_SCORE": detections.SURE_SCORE,
+    "BLUR_PX": detections.BLUR_PX,
     "ASKEW": detections.ASKEW,
     "SHARED_LENGTH": detections.SHARED_LENGTH,
 }

@@ -26,6 +26,8 @@ from stemline.training.network import Network
 log = logging.getLogger(__name__)
 
 HIT_PX = 10.0
+FALSE_PICK_COST = 2
+"""In misses: a missed stem only rides on, while a false pick has the robot grip a blade or the belt."""
 THRESHOLDS = np.arange(0.2, 0.8, 0.01)
 
 
@@ -57,7 +59,7 @@ def export(network: Network) -> onnx.ModelProto:
 
 
 def best_threshold(model: Model, samples: list[Sample]) -> float:
-    """The score at which misses and ghosts together are fewest."""
+    """The score at which misses and false picks together cost least."""
     detector = CpuDetector(model.with_threshold(THRESHOLDS[0]))
     errors = np.zeros(len(THRESHOLDS))
     for sample in tqdm(samples, "choosing the threshold", unit="tile", mininterval=5):
@@ -66,7 +68,7 @@ def best_threshold(model: Model, samples: list[Sample]) -> float:
         for centre, score in zip(found.centre, found.score, strict=True):
             misses = [np.hypot(*(centre - at)) / (1 if visible >= CLEAR else 2.5) for at, visible in stems]
             if min(misses, default=np.inf) > HIT_PX:
-                errors += score >= THRESHOLDS
+                errors += FALSE_PICK_COST * (score >= THRESHOLDS)
             elif stems.pop(int(np.argmin(misses)))[1] >= CLEAR:
                 errors += score < THRESHOLDS
     detector.close()

@@ -14,6 +14,7 @@ from stemline.belt.settle import Settler
 from stemline.belt.stitch import Row, Stitcher
 from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
 from stemline.daemon.pipeline import Pipeline
+from stemline.detect.decode import suppress
 from stemline.sources.source import Source
 from tests.support.belts import MODEL_MM, PerfectDetector, blank, cut, picks_of, stem, stems
 
@@ -31,16 +32,16 @@ def assert_each_once(picks, truth, within_px=1.0):
         free.pop(np.argmin(misses))
 
 
-def group(kind, x, y, length, heading):
+def group(kind, x, y, length, heading, gap=4):
     """One stem, two that cross at the same centre, or two side by side."""
     if kind == "crossing":
         return [stem(x, y, length, heading), stem(x, y, length, heading + 70)]
     if kind == "staggered":
         turn = np.radians(heading)
-        dx, dy = 0.4 * length * np.sin(turn) + 4 * np.cos(turn), 0.4 * length * np.cos(turn) - 4 * np.sin(turn)
+        dx, dy = 0.4 * length * np.sin(turn) + gap * np.cos(turn), 0.4 * length * np.cos(turn) - gap * np.sin(turn)
         return [stem(x, y, length, heading), stem(x + dx, y + dy, length, heading)]
     if kind in ("side by side", "head to tail"):
-        dx, dy = 2 * np.cos(np.radians(heading)), -2 * np.sin(np.radians(heading))
+        dx, dy = gap / 2 * np.cos(np.radians(heading)), -gap / 2 * np.sin(np.radians(heading))
         turned = heading + 180 * (kind == "head to tail")
         return [stem(x - dx, y - dy, length, heading), stem(x + dx, y + dy, length, turned)]
     return [stem(x, y, length, heading)]
@@ -83,6 +84,17 @@ def test_a_sweep_pixel_by_pixel_over_the_seams_loses_and_doubles_nothing(kind, l
     places = [(x, STRIDE_PX * (step + 71) + 56 + step) for step in steps for x in (150, 360 + step, 664 - step)]
     truth = stems(*(row for x, y in places for row in group(kind, x, y, length, heading)))
     assert_each_once(picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth)), truth)
+
+
+@pytest.mark.parametrize("kind", ["crossing", "side by side", "staggered"])
+def test_pairs_that_nms_keeps_apart_stay_apart_over_the_seams(kind):
+    places = [(360 + step, STRIDE_PX * (step + 71) + 56 + step, step * 7) for step in range(-70, 71)]
+    truth = stems(*(row for x, y, heading in places for row in group(kind, x, y, 70, heading, gap=8)))
+    detector = PerfectDetector(truth)
+    whole_or_cut = detector.tile
+    # Cutting a slanted stem off at the tile's edge moves its ends, so only whole ones go through NMS.
+    detector.tile = lambda *at: suppress((found := whole_or_cut(*at))[(found.xyxy % TILE_PX > 0).all(1)])
+    assert_each_once(picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), detector), truth)
 
 
 def test_tiles_that_disagree_a_little_still_give_one_pick():
@@ -142,9 +154,11 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
         (stem(100, 100, heading_deg=180), True),
         (stem(100, 115, 30), True),
         (stem(100, 100, heading_deg=40), False),
-        (stem(110, 100), False),
+        (stem(108, 100), False),
+        (stem(115, 100, heading_deg=40, score=0.6), True),
+        (stem(130, 100, score=0.6), False),
         (stem(100, 165), False),
-        (stem(100, 100, class_index=1), False),
+        (stem(100, 100, score=0.6, class_index=1), False),
     ],
 )
 def test_findings_are_the_same_stem_only_along_one_line(other, same):
