@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.base
 	@$(BIN)/stemline listen & listener=$$!; $(BIN)/stemline run & daemon=$$!; \
-	trap 'kill $$daemon 2>/dev/null; wait $$daemon' INT TERM; trap 'kill $$listener 2>/dev/null' EXIT; wait $$daemon
+	trap 'kill $$daemon 2>/dev/null; wait $$daemon; exit $$?' INT TERM; trap 'kill $$listener 2>/dev/null' EXIT; wait $$daemon
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
