@@ -78,8 +78,8 @@ def _normals(points: Floats) -> Floats:
 
 def _lobes(rng: Generator, t: Floats, count: float, depth: tuple[float, float]) -> Floats:
     """The share of the width left between lobes. Past a depth of 1 the lobes are separate leaflets."""
-    phase = np.pi * count * (t + 0.012 * wobble(rng, len(t), 6)) ** 0.9
-    cut = (1 - np.abs(np.sin(np.nan_to_num(phase)))) ** rng.uniform(1, 2.5)
+    phase = np.pi * count * (t + 0.012 * wobble(rng, len(t), 6)).clip(0) ** 0.9
+    cut = (1 - np.abs(np.sin(phase))) ** rng.uniform(1, 2.5)
     share: Floats = (1 - cut * np.interp(t, (0.12, 0.6), depth)).clip(0.01)
     return share
 
@@ -121,8 +121,7 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
         fall = notch * rng.uniform(0.6, 1.3) * np.tanh(profile * 3) * (1 - t) ** 3
         rise = 0.0
         if kind == "lobed":
-            with np.errstate(invalid="ignore"):
-                x = x * _lobes(rng, t, lobe_count, lobe_depth)
+            x = x * _lobes(rng, t, lobe_count, lobe_depth)
             rise = x * sweep * np.interp(t, (0, 0.4, 1), (0.4, 1, 0.7))
         margin = np.column_stack([x + neck_mm / 2 * (1 - t) ** 3 + blunt_mm, (y - fall) * length + rise])
         margin[:, 0] += side * hook_mm
