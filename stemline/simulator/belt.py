@@ -77,7 +77,7 @@ class SimulatedBelt:
         return [leaf for index in range(first, last + 1) for leaf in self._stretch(index)]
 
     def _truth(self, leaf: Placed) -> TrueStem:
-        low, high, butt, base = leaf.stem_geometry(self._mm_per_px)
+        low, high, butt, base, _ = leaf.stem_geometry(self._mm_per_px)
         across_mm, along_mm = (low + high) / 2 * self._mm_per_px
         nearby = self._leaves(low[1] * self._mm_per_px, high[1] * self._mm_per_px)
         above = nearby[[other is leaf for other in nearby].index(True) + 1 :]

@@ -12,6 +12,8 @@ from stemline.simulator.shapes import Blade, Kind, Stalk, draw_blade, draw_stalk
 
 CURES_BGR = np.array([(22, 40, 66), (36, 72, 120), (24, 92, 176), (48, 150, 212), (60, 125, 140)], np.float32)
 CURE_SHARES = (0.25, 0.7, 0.7, 0.7, 0.12)  # dark, brown, orange, lemon, greenish
+EVEN_CURE_SHARES = (0.01, 1, 1, 1, 0.01)
+"""Leaves of one grade are much alike, so a stem hardly stands out from the blade beneath it."""
 STEMLESS_SHARE = 0.06
 SUBPIXEL_BITS = 4
 
@@ -48,9 +50,12 @@ class _Canvas:
             cv2.fillPoly(plane, [self._fixed(polygon)], 255, cv2.LINE_AA, SUBPIXEL_BITS)
         return plane.astype(np.float32) / 255
 
-    def lines(self, curves_mm: list[Floats]) -> Floats:
+    def lines(self, curves_mm: list[Floats], root_mm: float) -> Floats:
+        """Each starts `root_mm` thick and thins to a pixel."""
         plane = np.zeros(self.shape, np.uint8)
-        cv2.polylines(plane, [self._fixed(curve) for curve in curves_mm], False, 255, 1, cv2.LINE_AA, SUBPIXEL_BITS)
+        for thickness in range(1, max(round(root_mm / self.mm_per_px), 1) + 1):
+            curves = [self._fixed(curve[: 2 * len(curve) // (thickness + 1)]) for curve in curves_mm]
+            cv2.polylines(plane, curves, False, 255, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
         return plane.astype(np.float32) / 255
 
     def blur(self, plane: Floats, sigma_mm: float) -> Floats:
@@ -64,9 +69,10 @@ def _veins(rng: Generator, blade: Blade) -> list[Floats]:
     reach = np.abs(blade.outline[:, 0]).max() * 1.25
     u = np.linspace(0, 1, 10)[:, None]
     count, angle, curl = rng.integers(5, 15), rng.uniform(0.6, 1.25), rng.uniform(0, 0.7)
-    veins = []
+    veins = [leaflet[0] + u * (leaflet[len(leaflet) // 2] - leaflet[0]) for leaflet in blade.leaflets]
     for side in (-1, 1):
-        starts = [(y, angle) for y in (np.arange(count) + rng.uniform(0, 0.7, count)) / count * blade.length_mm]
+        heights = (np.arange(count) + rng.uniform(0, 0.7, count)) / count * blade.length_mm
+        starts = [(y, angle) for y in heights if y >= blade.margins[0][1, 1] or not blade.leaflets]
         if blade.palmate:
             starts += [(0, fan) for fan in np.linspace(0.6, 2.0, rng.integers(2, 5))]
         for y, lean in starts:
@@ -102,8 +108,8 @@ def _scrap(rng: Generator, centre: Floats, radius_mm: float) -> Floats:
 
 def _paint_blade(rng: Generator, canvas: _Canvas, blade: Blade, rib_mm: float, crumpled: bool) -> Floats:
     """Planes of shade, rib cover and alpha."""
-    alpha = canvas.fill(blade.outline)
-    veins = canvas.lines(_veins(rng, blade))
+    alpha = canvas.fill(*blade.pieces)
+    veins = canvas.lines(_veins(rng, blade), rib_mm * rng.uniform(0, 0.45 if blade.palmate else 0.2))
     y = np.linspace(0, blade.length_mm * 0.97, 12)
     half = rib_mm / 2 * np.linspace(1, 0.05, 12) ** rng.uniform(1, 4)
     midrib = canvas.fill(np.vstack([np.column_stack([-half, y]), np.column_stack([half, y])[::-1]]))
@@ -144,7 +150,8 @@ def _warp(rng: Generator, canvas: _Canvas, planes: Floats, length_mm: float, ben
 
 
 def _tone(rng: Generator) -> Floats:
-    tone: Floats = (rng.dirichlet(CURE_SHARES) @ CURES_BGR * rng.normal(1, 0.05, 3)).astype(np.float32)
+    shares, spread = (EVEN_CURE_SHARES, 0.015) if rng.random() < 0.5 else (CURE_SHARES, 0.05)
+    tone: Floats = (rng.dirichlet(shares) @ CURES_BGR * rng.normal(1, spread, 3)).astype(np.float32)
     return tone
 
 
@@ -175,10 +182,10 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
     canvas = _Canvas(np.vstack([blade.outline, bent, stalk.outline]), np.array([20, 8]), mm_per_px)
     planes = _paint_blade(rng, canvas, blade, stalk.width_mm * rng.uniform(0.6, 1), crumpled)
     shade, ribs, alpha = cv2.split(_warp(rng, canvas, planes, blade.length_mm, bend_mm))
-    tone = _tone(rng)
+    tone = _tone(rng) * (rng.uniform(0.6, 1) if crumpled else 1)
     pale = rng.random() < (0.3 if crumpled else 0.7)
-    stalk_tone = tone * (rng.uniform(1.1, 1.45) if pale else rng.uniform(0.55, 1.1))
-    if rng.random() < 0.35:
+    stalk_tone = tone * (rng.uniform(1.05, 1.4) if pale else rng.uniform(0.6, 1.1))
+    if rng.random() < 0.25:
         stalk_tone = stalk_tone + np.float32(rng.uniform(0, 0.45)) * (stalk_tone.max() - stalk_tone)
     rib_tone = stalk_tone if rng.random() < 0.7 else tone * rng.uniform(0.6, 1.4)
     colour = shade.clip(0.25, rng.uniform(1.3, 1.8))[..., None] * tone
@@ -187,12 +194,15 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
     if rng.random() >= STEMLESS_SHARE:
         x, y = canvas.to_px(stalk.axis).round().astype(int).T
         over_blade = canvas.blur(alpha, 1.5 + stalk.width_mm / 2)[y, x] > 0.3
+        over_blade &= np.linalg.norm(stalk.axis, axis=1) > stalk.width_mm / 2
+        beneath = alpha * (rng.random() < 0.35)  # a lobe may lie over its own stalk
         if stalk.wings is not None:
             alpha = np.maximum(alpha, canvas.fill(stalk.wings))
         stalk_colour, stalk_alpha = _paint_stalk(rng, canvas, stalk, stalk_tone, crumpled)
-        colour += np.minimum(stalk_alpha / np.maximum(alpha, 1e-3), 1)[..., None] * (stalk_colour - colour)
+        showing = np.minimum(stalk_alpha / np.maximum(alpha, 1e-3), 1) * (1 - beneath)
+        colour += showing[..., None] * (stalk_colour - colour)
         alpha = np.maximum(alpha, stalk_alpha)
-        outline, axis = map(canvas.to_px, stalk.stem(over_blade))
+        outline, axis = map(canvas.to_px, stalk.stem(over_blade, blade.slim_mm(stalk.width_mm)))
     # Thin, curled margins let light through or turn from it.
     margin = (2 * (1 - canvas.blur(alpha, rng.uniform(0.8, 2)))).clip(0, 1)[..., None]
     colour += margin * rng.uniform(0, 1) * (tone * rng.uniform(0.8, 1.6) - colour)

@@ -38,9 +38,9 @@ class Placed:
         return self.apply(np.array([(0, 0), (width, 0), (0, height), (width, height)]))
 
     def stem_geometry(self, mm_per_px: float) -> Floats:
-        """Box, butt and base as x, y pairs, measured from the picture's corner."""
+        """Box, butt, base and the stem's own middle as x, y pairs, measured from the picture's corner."""
         outline, margin = self.apply(self.leaf.stem_outline), BOX_MARGIN_MM / mm_per_px
-        ends = self.apply(self.leaf.stem_axis[[0, -1]])
+        ends = self.apply(self.leaf.stem_axis[[0, -1, len(self.leaf.stem_axis) // 2]])
         geometry: Floats = np.vstack([outline.min(0) - margin, outline.max(0) + margin, ends]) + 0.5
         return geometry
 

@@ -13,7 +13,7 @@ Kind = Literal["tobacco", "oval", "heart", "round", "kite", "lance", "lobed"]
 MARGIN_POINTS = 400
 STALK_POINTS = 48
 SHORTEST_STEM_MM = 32
-JUNCTION_MM = 4.5
+JUNCTION_MM = 2.0
 """The stem is the bare stalk, so it stops this far short of where stalk and blade join."""
 
 
@@ -30,16 +30,17 @@ class Form:
     notch: tuple[float, float] = (0, 0)  # how far the blade falls back beside the stalk
     drip_tip: float = 0.0  # the share of leaves with each feature
     toothed: float = 0.0
+    lean: float = 0.25  # the spread, in radians, of the angle at which a thin stalk leaves the blade
 
 
 FORMS: dict[Kind, Form] = {
     "tobacco": Form((280, 580), (0.22, 0.85), (0.6, 1.4), (0.35, 1.2), (40, 140), (5, 19), drip_tip=0.2),
     "oval": Form((200, 540), (0.3, 0.62), (0.45, 0.9), (0.55, 1.0), (34, 100), (4, 15), (0, 0.05), 0.3, 0.3),
-    "heart": Form((110, 400), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (50, 145), (3, 12), (0.03, 0.27), 0.9, 0.6),
+    "heart": Form((130, 440), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (70, 150), (3, 12), (0.03, 0.3), 0.9, 0.6, 0.45),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
     "kite": Form((80, 280), (0.45, 0.95), (0.4, 0.9), (1.0, 1.7), (80, 145), (2.2, 7), (0, 0.05), 0.4, 0.7),
-    "lance": Form((240, 600), (0.09, 0.24), (0.5, 0.9), (0.7, 1.5), (32, 70), (3.5, 11), (0, 0), 0.4, 0.2),
-    "lobed": Form((200, 520), (0.4, 0.75), (0.2, 0.5), (0.4, 0.7), (45, 135), (4, 13), toothed=0.7),
+    "lance": Form((240, 600), (0.08, 0.22), (0.6, 1.15), (0.7, 1.5), (26, 52), (3.5, 10), (0, 0), 0.4, 0.1),
+    "lobed": Form((200, 520), (0.4, 0.75), (0.2, 0.5), (0.4, 0.7), (45, 120), (5, 13), toothed=0.7),
 }
 
 
@@ -48,10 +49,22 @@ class Blade:
     length_mm: float
     margins: tuple[Floats, Floats]  # left and right, each from base to tip
     palmate: bool  # whether the main veins fan out from the base
+    leaflets: tuple[Floats, ...] = ()  # each outline starts at the rib, and has its tip half way round
 
     @property
     def outline(self) -> Floats:
-        return np.vstack([self.margins[0], self.margins[1][::-1]])
+        return np.vstack([self.margins[0], self.margins[1][::-1], *self.leaflets])
+
+    @property
+    def pieces(self) -> list[Floats]:
+        """Polygons that may overlap one another, but not themselves."""
+        halves = (np.vstack([margin, other[[-1, 0]]]) for margin, other in (self.margins, self.margins[::-1]))
+        return [*halves, *self.leaflets]
+
+    def slim_mm(self, stalk_width_mm: float) -> float:
+        """How far from its base the blade is still hardly wider than the stalk."""
+        wide = (margin[np.argmax(np.abs(margin[:, 0]) > 0.6 * stalk_width_mm + 1.5)] for margin in self.margins)
+        return 0 if self.leaflets else float(np.clip(min(point[1] for point in wide), 0, 14))
 
 
 @dataclass(frozen=True)
@@ -62,11 +75,18 @@ class Stalk:
     neck_mm: float  # the same, with its wings
     wings: Floats | None = None  # strips of blade that run down the stalk
 
-    def stem(self, over_blade: Mask) -> tuple[Floats, Floats]:
-        """The bare part's outline, and its axis from butt to base. `over_blade` is for each point of the axis."""
+    def stem(self, over_blade: Mask, slim_mm: float) -> tuple[Floats, Floats]:
+        """The bare part's outline, and its axis from butt to base.
+
+        `over_blade` is for each point of the axis. The stem runs on into a blade that is slim for `slim_mm`.
+        """
         step_mm = float(np.linalg.norm(self.axis[1]))
         covered = np.flatnonzero(over_blade[: -round(SHORTEST_STEM_MM / step_mm)]).max(initial=0)
-        joined = covered + max(round(JUNCTION_MM / step_mm), 1)
+        if slim_mm > JUNCTION_MM and covered * step_mm < 2 * JUNCTION_MM:
+            base = np.array([0, slim_mm - JUNCTION_MM])
+            outline = np.vstack([self.outline[0] + base, self.outline, self.outline[-1] + base])
+            return outline, np.vstack([self.axis[::-1], base])
+        joined = covered + max(round((JUNCTION_MM - slim_mm) / step_mm), 1)
         return self.outline[joined:-joined], self.axis[joined:][::-1]
 
 
@@ -115,10 +135,13 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
     rough_mm = length * (log_uniform(rng, 0.003, 0.016) if kind == "tobacco" else log_uniform(rng, 0.001, 0.007))
     lobe_count, lobe_depth = rng.uniform(3.5, 9), (rng.uniform(0.5, 1.7), rng.uniform(0.15, 0.6))
     sweep = rng.uniform(0.1, 0.8)
+    closing = rng.uniform(0.3, 1.7) * (kind == "heart" and rng.random() < 0.55)
     margins = []
     for side in (-1, 1):
         x = profile * half_width * rng.uniform(0.85, 1.1)
         fall = notch * rng.uniform(0.6, 1.3) * np.tanh(profile * 3) * (1 - t) ** 3
+        # The lobes beside a deep notch may swing in until they touch the stalk, or each other.
+        x -= closing * rng.uniform(0.5, 1.2) * fall * length * np.exp(-((profile / 0.75) ** 4)) * (t < 0.4)
         rise = 0.0
         if kind == "lobed":
             x = x * _lobes(rng, t, lobe_count, lobe_depth)
@@ -127,27 +150,26 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
         margin[:, 0] += side * hook_mm
         margins.append(_roughen(rng, margin, tooth_mm, teeth, rough_mm * min(1, 4 * half_width / length)) * (side, 1))
     blade = Blade(length, (margins[0], margins[1]), kind in ("heart", "round"))
-    return _with_leaflets(rng, blade, neck_mm) if kind == "lobed" and rng.random() < 0.6 else blade
+    return _with_leaflets(rng, blade, neck_mm) if kind == "lobed" and rng.random() < 0.75 else blade
 
 
 def _with_leaflets(rng: Generator, blade: Blade, neck_mm: float) -> Blade:
-    """Move the blade up a bare rib, and put a pair or two of leaflets below it."""
+    """Move the blade up a bare rib, and put a few pairs of leaflets below it."""
     t = np.linspace(0, 1, 40)
     size = np.abs(blade.outline[:, 0]).max()
-    gaps = rng.uniform(0.3, 0.75, rng.integers(1, 3)) * size
-    margins = []
+    gaps = rng.uniform(0.25, 0.7, rng.integers(1, 4)) * size
+    margins, leaflets = [], []
     for side, margin in zip((-1, 1), blade.margins, strict=True):
-        parts = []
         for height in np.cumsum(gaps) - gaps:
-            reach = size * rng.uniform(0.6, 1.05)
+            reach = size * rng.uniform(0.6, 1.15)
             half = reach * rng.uniform(0.17, 0.3) * np.sin(np.pi * t).clip(0) ** 0.75 + 1
             edge = np.concatenate([t * reach - 1j * half, (t * reach + 1j * half)[::-1]]) * np.exp(
-                1j * rng.normal(0.3, 0.3)
+                1j * rng.normal(0.2, 0.35)
             )
             leaflet = np.column_stack([edge.real + neck_mm / 2.5, edge.imag + height])
-            parts.append(_roughen(rng, leaflet, rng.uniform(0, 3), 20, 0.5) * (side, 1))
-        margins.append(np.vstack([*parts, margin * (1, 0.8) + (0, gaps.sum())]))
-    return Blade(blade.length_mm * 0.8 + float(gaps.sum()), (margins[0], margins[1]), palmate=False)
+            leaflets.append(_roughen(rng, leaflet, rng.uniform(0, 3), 20, 0.5) * (side, 1))
+        margins.append(np.vstack([(side * neck_mm / 2.5, 0), margin * (1, 0.8) + (0, gaps.sum())]))
+    return Blade(blade.length_mm * 0.8 + float(gaps.sum()), (margins[0], margins[1]), False, tuple(leaflets))
 
 
 def _ribbon(axis: Floats, left: Floats, right: Floats) -> Floats:
@@ -161,7 +183,7 @@ def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     width = min(width, length / 3.5)
     s = np.linspace(0, 1, STALK_POINTS)
     limpness = min(1.0, 6 / width)
-    angle = rng.normal(0, 0.25 * limpness) + rng.normal(0, 0.75 * limpness) * s ** rng.uniform(0.7, 2.5)
+    angle = rng.normal(0, form.lean * limpness) + rng.normal(0, 0.75 * limpness) * s ** rng.uniform(0.7, 2.5)
     angle += rng.uniform(0, 0.3 if kind == "tobacco" else 0.12) * wobble(rng, STALK_POINTS, 3)
     steps = np.column_stack([np.sin(angle), -np.cos(angle)]) * length / (STALK_POINTS - 1)
     axis = np.cumsum(steps, axis=0) - steps[0]
@@ -174,7 +196,8 @@ def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
         return stalk
     span = rng.uniform(0, 12) * (1 - s * rng.uniform(0.5, 2.5)).clip(0)
     left, right = (half + (span + 2.5 * wobble(rng, STALK_POINTS, 7) * (s < 0.9)).clip(0) for _ in range(2))
+    lump_at = rng.uniform(0.15, 0.8)
     for side in (left, right):
-        if rng.random() < 0.35:  # a shred of wing that has dried into a lump
-            side += rng.uniform(4, 15) * np.exp(-(((s - rng.uniform(0.2, 0.85)) * length / rng.uniform(4, 11)) ** 4))
+        if rng.random() < 0.45:  # a shred of wing that has dried into a lump
+            side += rng.uniform(3, 15) * np.exp(-(((s - rng.normal(lump_at, 0.1)) * length / rng.uniform(4, 12)) ** 4))
     return replace(stalk, neck_mm=left[0] + right[0], wings=_ribbon(axis, left, right))
