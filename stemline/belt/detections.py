@@ -9,8 +9,11 @@ import numpy as np
 from stemline.arrays import Floats, Image, Mask
 from stemline.errors import StemlineError
 
-# The columns of `Detections.rows`. The first eight are x, y pairs measured from the picture's corner.
-POINTS, XYXY, BUTT_BASE, SCORE, CLASS, COLUMNS = slice(0, 8), slice(0, 4), slice(4, 8), 8, 9, 10
+# The columns of `Detections.rows`. The first ten are x, y pairs measured from the picture's corner:
+# the box's corners, butt, base and grip. An object with no known ends has the last three at its centre.
+POINTS, XYXY, BUTT_BASE, SCORE, CLASS, COLUMNS = slice(0, 10), slice(0, 4), slice(4, 8), 10, 11, 12
+PAIRS = POINTS.stop // 2
+NO_LENGTH = 1e-3
 
 APART_PX = 7.0
 """A finding is another stem if its middle is further than this from the longer one's line."""
@@ -20,6 +23,8 @@ SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
 SURE_SCORE, BLUR_PX = 0.75, 25.0
 """But an unsure finding this near another's centre is no second stem: it is most often a blur of two real ones."""
+SAME_BOX_IOU = 0.5
+"""Objects with no ends have only their boxes to compare."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,14 @@ class Detections:
         return self.rows[:, 6:8]
 
     @property
+    def grip(self) -> Floats:
+        return self.rows[:, 8:10]
+
+    @property
+    def has_ends(self) -> Mask:
+        return np.asarray(np.hypot(*(self.base - self.butt).T) > NO_LENGTH)
+
+    @property
     def score(self) -> Floats:
         return self.rows[:, SCORE]
 
@@ -68,7 +81,7 @@ class Detections:
     def moved(self, scale: tuple[float, float] = (1, 1), offset: tuple[float, float] = (0, 0)) -> "Detections":
         """Scaled, then shifted, in float64: float32 would lose millimetres within hours of belt."""
         rows = self.rows.astype(np.float64)
-        rows[:, POINTS] = rows[:, POINTS] * (scale * 4) + offset * 4
+        rows[:, POINTS] = rows[:, POINTS] * (scale * PAIRS) + offset * PAIRS
         return Detections(rows)
 
 
@@ -97,7 +110,26 @@ class Detector(Protocol):
     def close(self) -> None: ...
 
 
+def box_iou(first: Floats, second: Floats) -> Floats:
+    """Intersection over union, for each pair from two lists of xyxy."""
+    a, b = first[:, None], second[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    union = (a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2) - shared
+    iou: Floats = shared / np.maximum(union, np.finfo(np.float32).tiny)
+    return iou
+
+
 def same_stem(first: Detections, second: Detections) -> Mask:
+    """Which pairs are two findings of one thing. A stem of doubtful class is still one stem, but boxes may nest."""
+    with_ends = first.has_ends[:, None] & second.has_ends
+    same = _along_one_line(first, second) if with_ends.any() else with_ends
+    if with_ends.all():
+        return same
+    alike = first.class_index[:, None] == second.class_index
+    return np.where(with_ends, same, alike & (box_iou(first.xyxy, second.xyxy) > SAME_BOX_IOU))
+
+
+def _along_one_line(first: Detections, second: Detections) -> Mask:
     """Which pairs lie along one line and overlap on it, whichever way they point.
 
     Boxes cannot tell: two slim stems that cross, or lie side by side, share most of a box.
@@ -116,5 +148,4 @@ def same_stem(first: Detections, second: Detections) -> Mask:
     alongside = np.minimum(high, length) - np.maximum(low, 0) >= SHARED_LENGTH * (high - low)
     unsure = np.minimum(first.score[:, None], second.score) < SURE_SCORE
     blurred = unsure & (np.linalg.norm(first.centre[:, None] - second.centre, axis=2) < BLUR_PX)
-    same: Mask = (blurred | (in_line & alongside)) & (first.class_index[:, None] == second.class_index)
-    return same
+    return np.asarray(blurred | (in_line & alongside))

@@ -65,6 +65,9 @@ class Scaler:
     def _scale(self, chunk: Image) -> Image:
         for _ in range(self._halvings):
             chunk = cv2.resize(chunk, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        if chunk.shape[:2] != (self._lines_out, self.width_px):
-            chunk = cv2.resize(chunk, (self.width_px, self._lines_out), interpolation=self._filter)
+        # OpenCV averages only if neither side grows, so a side that does grow waits for a second pass.
+        shrunk = min(self.width_px, chunk.shape[1]), min(self._lines_out, len(chunk))
+        for size, kind in ((shrunk, self._filter), ((self.width_px, self._lines_out), cv2.INTER_LINEAR)):
+            if chunk.shape[1::-1] != size:
+                chunk = cv2.resize(chunk, size, interpolation=kind)
         return cv2.cvtColor(chunk, cv2.COLOR_GRAY2BGR) if chunk.ndim == 2 else chunk

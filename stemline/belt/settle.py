@@ -24,8 +24,10 @@ CONTEXT_PX = 32
 class Pick:
     along_mm: float
     across_mm: float
-    heading_deg: float
-    length_mm: float
+    heading_deg: float | None  # None, as is the length, for a class with no ends
+    length_mm: float | None
+    grip_along_mm: float
+    grip_across_mm: float
     score: float
     class_index: int
 
@@ -62,8 +64,8 @@ class Settler:
     def __init__(self) -> None:
         self._known = Detections.none()
 
-    def settle(self, row: Row, tiles: Sequence[Detections]) -> list[Pick]:
-        """The stems that this row makes certain, in order along the belt."""
+    def settle(self, row: Row, tiles: Sequence[Detections]) -> Detections:
+        """The stems that this row makes certain, in millimetres across and along the belt."""
         self._known = self._known[self._known.xyxy[:, 3] >= row.top_px]
         remembered = len(self._known)
         for left, found in zip(row.lefts, tiles, strict=True):
@@ -72,10 +74,15 @@ class Settler:
                 on_belt = found.moved(offset=(left, row.top_px))
                 fresh = _unmatched(on_belt, self._known) & trusted(found, row, left)
                 self._known = Detections.join([self._known, on_belt[fresh]])
-        new = Detections(self._known.rows[remembered:]).moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
-        columns = (new.centre, new.base - new.butt, new.score, new.class_index)
-        picks = [
-            Pick(along, across, math.degrees(math.atan2(*run)), math.hypot(*run), score, class_index)
-            for (across, along), run, score, class_index in zip(*(column.tolist() for column in columns), strict=True)
-        ]
-        return sorted(picks, key=lambda pick: pick.along_mm)
+        return Detections(self._known.rows[remembered:]).moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
+
+
+def picks_from(stems_mm: Detections) -> list[Pick]:
+    """In order along the belt."""
+    runs = stems_mm.base - stems_mm.butt
+    columns = (stems_mm.centre, runs, stems_mm.has_ends, stems_mm.grip, stems_mm.score, stems_mm.class_index)
+    picks = []
+    for (across, along), run, has_ends, grip, score, index in zip(*(each.tolist() for each in columns), strict=True):
+        heading, length = (math.degrees(math.atan2(*run)), math.hypot(*run)) if has_ends else (None, None)
+        picks.append(Pick(along, across, heading, length, grip[1], grip[0], score, index))
+    return sorted(picks, key=lambda pick: pick.along_mm)

@@ -2,32 +2,65 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
+from stemline.atomic import write_atomically
+from stemline.belt.detections import Detections
+from stemline.cli.scale import stated_pixel
 from stemline.daemon.device import load_detector
 from stemline.detect.photo import detect_photo
 from stemline.errors import StemlineError
+from stemline.evaluation.annotate import Canvas
 from stemline.settings import load_settings
-from stemline.sources.images import read_image
+from stemline.sources.photos import read_photo
+
+MAX_JPEG_SIDE_PX = 65500
+
+
+def _records(found: Detections, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for index in range(len(found)):
+        record = {
+            key: getattr(found, key)[index].round(1).tolist() for key in ("xyxy", "centre", "butt", "base", "grip")
+        }
+        if not found.has_ends[index]:
+            record |= {"butt": None, "base": None}
+        yield record | {"score": round(found.score[index], 3), "class": classes[found.class_index[index]]}
+
+
+def _save(canvas: Canvas, folder: Path, photo: Path, taken: set[Path]) -> None:
+    """Never over a photo of this run, nor over the drawing of a namesake from another folder."""
+    suffix = ".jpg" if max(canvas.image.size) <= MAX_JPEG_SIDE_PX else ".png"
+    paths = (folder / f"{photo.stem}-found{number or ''}{suffix}" for number in count())
+    path = next(path for path in paths if path.resolve() not in taken)
+    taken.add(path.resolve())
+    write_atomically(path, canvas.encoded(suffix))
 
 
 def main(args: Namespace) -> None:
     settings = load_settings(args.config, detector={"model": args.model, "device": args.device})
-    unreadable = []
+    pixel, unreadable, taken = stated_pixel(args), [], {path.resolve() for path in args.images}
+    if args.draw:
+        if args.draw.is_file():
+            raise StemlineError(f"--draw takes a folder for the drawings, but {args.draw} is a file")
+        args.draw.mkdir(parents=True, exist_ok=True)
     with load_detector(settings.detector) as loaded:
+        card = loaded.model.card
         for path in tqdm(args.images, unit="photo", delay=2, mininterval=1):
             try:
-                photo = read_image(path)
+                photo = read_photo(path)
             except StemlineError as error:
                 unreadable.append(str(error))
                 continue
-            found = detect_photo(loaded.detector, photo)
-            for index in range(len(found)):
-                points = {
-                    key: getattr(found, key)[index].round(1).tolist() for key in ("xyxy", "centre", "butt", "base")
-                }
-                name, score = loaded.model.card.classes[found.class_index[index]], round(found.score[index], 3)
-                print(json.dumps({"image": str(path), **points, "score": score, "class": name}), flush=True)
+            found = detect_photo(loaded.detector, photo, pixel, card.mm_per_px)
+            for record in _records(found, card.classes):
+                print(json.dumps({"image": str(path)} | record), flush=True)
+            if args.draw:
+                (canvas := Canvas(photo)).findings(found, card.classes)
+                _save(canvas, args.draw, path, taken)
     if unreadable:
         raise StemlineError("; ".join(unreadable))

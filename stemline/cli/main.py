@@ -2,10 +2,13 @@
 
 import argparse
 import logging
+import math
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,13 +16,35 @@ from stemline.errors import StemlineError
 
 log = logging.getLogger("stemline")
 
-DEFAULT_STEPS = 18000
-
 
 def _at_least(least: int, text: str) -> int:
     if not text.isdecimal() or int(text) < least:
         raise argparse.ArgumentTypeError(f"expected a whole number from {least} up, not {text!r}")
     return int(text)
+
+
+def _millimetres(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"expected a number above 0, such as 0.75, not {text!r}")
+
+
+def _add_training_options(train: argparse.ArgumentParser) -> None:
+    train.add_argument("data", metavar="DATA", help="a folder of labelled pictures, or `simulator` for drawn leaves")
+    train.add_argument("--out", type=Path, required=True, metavar="MODEL.onnx")
+    train.add_argument(
+        "--start", metavar="MODEL", help="a model file, `bundled` (the default for a folder) or `scratch`"
+    )
+    train.add_argument("--network", choices=("small", "paper", "darknet53"), help="default: the start's, or else small")
+    train.add_argument("--recipe", choices=("default", "paper"), default="default")
+    length = train.add_mutually_exclusive_group()
+    length.add_argument("--steps", type=partial(_at_least, 1), metavar="N", help="default: to suit the data")
+    length.add_argument("--epochs", type=partial(_at_least, 1), metavar="N")
+    train.add_argument("--seed", type=partial(_at_least, 0), default=0, metavar="N", help="default: %(default)s")
+    train.add_argument(
+        "--model-mm-per-px", type=_millimetres, metavar="X", help="the network's scale; default: the start's, or 1.5"
+    )
 
 
 def parser() -> argparse.ArgumentParser:
@@ -29,6 +54,15 @@ def parser() -> argparse.ArgumentParser:
     model.add_argument("--model", type=Path, metavar="FILE", help="an ONNX model (default: the bundled one)")
     device = argparse.ArgumentParser(add_help=False, parents=[model])
     device.add_argument("--device", choices=("auto", "cpu", "gpu"), help="default: auto, the GPU if it works")
+    scale = argparse.ArgumentParser(add_help=False)
+    scale.add_argument(
+        "--mm-per-px", type=_millimetres, metavar="X", help="the size of a pixel; without it, photos are fitted whole"
+    )
+    scale.add_argument("--mm-per-line", type=_millimetres, metavar="X", help="its height, if that differs")
+    labels = argparse.ArgumentParser(add_help=False, parents=[scale])
+    labels.add_argument(
+        "--exif", dest="drawn_in", choices=("upright", "stored"), help="how the labelling tool showed turned photos"
+    )
 
     top = argparse.ArgumentParser(prog="stemline", description="Finds leaf stems on a belt and tells a robot.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -47,19 +81,27 @@ def parser() -> argparse.ArgumentParser:
     replay.add_argument("--mm-per-px", type=float, metavar="X", help="the size of a pixel on the belt")
     replay.add_argument("--mm-per-line", type=float, metavar="X", help="its size along the belt, if that differs")
 
-    detect = command("detect", "find the stems in photos", device)
+    detect = command("detect", "find the stems in photos", device, scale)
     detect.add_argument("images", type=Path, nargs="+", metavar="IMAGE")
+    detect.add_argument(
+        "--draw",
+        type=Path,
+        nargs="?",
+        const=Path(),
+        metavar="FOLDER",
+        help="save each photo there with its stems drawn",
+    )
 
     engine = command("engine", "build, check and cache the TensorRT engine for this GPU", model)
     engine.add_argument("--rebuild", action="store_true", help="build even if a good one is cached")
 
-    train = command("train", "train a model; run the same command again to resume")
-    train.add_argument("data", choices=("simulator",), metavar="DATA", help="`simulator`: drawn leaves")
-    train.add_argument("--out", type=Path, required=True, metavar="MODEL.onnx")
-    train.add_argument(
-        "--steps", type=lambda text: _at_least(1, text), default=DEFAULT_STEPS, help="default: %(default)s"
-    )
-    train.add_argument("--seed", type=lambda text: _at_least(0, text), default=0, help="default: %(default)s")
+    _add_training_options(command("train", "train a model; run the same command again to resume", labels))
+
+    score = command("eval", "score a model on labelled pictures", device, labels)
+    score.add_argument("data", type=Path, metavar="DATA", help="a folder of labelled pictures")
+    score.add_argument("--split", choices=("train", "val", "test", "all"), default="test", help="default: %(default)s")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+    score.add_argument("--pictures", type=Path, metavar="FOLDER", help="for the charts; default: MODEL-SPLIT, here")
     return top
 
 

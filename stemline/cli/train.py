@@ -1,14 +1,20 @@
 """`stemline train`."""
 
+import signal
 from argparse import Namespace
 from importlib.util import find_spec
+from pathlib import Path
 
+from stemline.cli.scale import stated_pixel
 from stemline.errors import StemlineError
 
 
 def main(args: Namespace) -> None:
     if find_spec("torch") is None:
         raise StemlineError("training needs PyTorch; install Stemline with its `train` extra: pip install '.[train]'")
-    from stemline.training.bundled import train_on_simulator
+    from stemline.training.job import Job, train
 
-    train_on_simulator(args.out, args.steps, args.seed)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a shutdown saves the checkpoint too
+    choices = ("out", "start", "network", "recipe", "steps", "epochs", "seed", "model_mm_per_px", "drawn_in")
+    folder = None if args.data == "simulator" else Path(args.data)
+    train(Job(folder, pixel=stated_pixel(args), **{name: getattr(args, name) for name in choices}))

@@ -28,9 +28,10 @@ class Loaded:
         self.detector.close()
 
 
-def load_detector(settings: DetectorSettings, stop: Event | None = None) -> Loaded:
+def load_detector(settings: DetectorSettings, stop: Event | None = None, quietly: bool = False) -> Loaded:
+    tell = log.debug if quietly else log.info
     model = load_model(settings.model).with_threshold(settings.score_threshold)
-    log.info("model: %s, trained on %s", model.path, model.card.trained_on)
+    tell("model: %s, trained on %s", model.path, model.card.trained_on)
     reason = "as asked"
     if settings.device != "cpu":
         try:
@@ -41,7 +42,7 @@ def load_detector(settings: DetectorSettings, stop: Event | None = None) -> Load
             reason = f"because {error}"
         else:
             why = "as asked" if settings.device == "gpu" else "because it is there and passed its check"
-            log.info("device: gpu (%s), %s", detector.description, why)
+            tell("device: gpu (%s), %s", detector.description, why)
             return Loaded(model, detector, "gpu")
-    log.info("device: cpu, %s", reason)
+    tell("device: cpu, %s", reason)
     return Loaded(model, CpuDetector(model), "cpu")

@@ -9,7 +9,7 @@ from queue import Queue
 from threading import Event, Thread
 
 from stemline.belt.detections import Detector, Findings
-from stemline.belt.settle import Pick, Settler, inspected_mm
+from stemline.belt.settle import Pick, Settler, inspected_mm, picks_from
 from stemline.belt.stitch import Row, Stitcher
 from stemline.sources.source import Source
 
@@ -69,7 +69,7 @@ class Pipeline:
                 if findings.overflow and not overflowed:
                     overflowed = True
                     log.warning("a tile has more candidates than fit, so stems may be missed; raise the threshold")
-                picks = settler.settle(row, findings.tiles)
+                picks = picks_from(settler.settle(row, findings.tiles))
                 yield Settled(picks, len(row.lefts), findings.overflow, inspected_mm(row), submitted.arrived_s)
         except BaseException:
             self._stop.set()

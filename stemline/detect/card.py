@@ -11,18 +11,19 @@ from pydantic import BaseModel, ConfigDict, Field
 from stemline.arrays import Floats
 from stemline.belt.tiling import TILE_PX
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STRIDES = (8, 16, 32)
 ANCHORS_PER_CELL = 3
 FIRST_SLOTS = (0, *accumulate(ANCHORS_PER_CELL * (TILE_PX // stride) ** 2 for stride in STRIDES))
 """A slot is one anchor in one cell. These are where each head's slots start in a tile, then their total."""
-# Per anchor: centre x y, size w h, objectness, butt x y, base x y, then one logit a class.
-CENTRE, SIZE, OBJECTNESS, ENDS, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), 9
+# Per anchor: centre x y, size w h, objectness, butt x y, base x y, grip x y, then one logit a class.
+CENTRE, SIZE, OBJECTNESS, ENDS, GRIP, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), slice(9, 11), 11
 MAX_LOG_SIZE = 6.0
 """Sizes are cut off at this many e-folds of the anchor, so that exp() cannot overflow."""
 MAX_END = 2.0
-"""Ends are given in half boxes from the centre, and cut off at this many."""
+"""Ends are given in half boxes from the centre, and the grip from the ends' middle; all are cut off at this many."""
 
+NetworkName = Literal["small", "paper", "darknet53"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -32,8 +33,10 @@ class Card(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
+    network: NetworkName
     classes: tuple[str, ...] = Field(min_length=1)
+    stem_classes: int = Field(ge=0)  # so many of the first classes have ends; the rest are only boxes
     anchors: tuple[tuple[Positive, Positive], ...] = Field(min_length=9, max_length=9)
     centre_stretch: Positive
     mm_per_px: Positive

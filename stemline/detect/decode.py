@@ -13,6 +13,7 @@ from stemline.detect.card import (
     ENDS,
     FIRST_CLASS,
     FIRST_SLOTS,
+    GRIP,
     MAX_END,
     MAX_LOG_SIZE,
     OBJECTNESS,
@@ -23,6 +24,8 @@ from stemline.detect.card import (
 
 MAX_CANDIDATES = 1024
 """Suppression looks at this many candidates a tile, the best; a stem has about ten."""
+LEAST_SAY = 0.7
+"""A candidate counts by its score above this share of its group's best, so the threshold hardly moves a stem."""
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -43,7 +46,7 @@ def suppress(candidates: Detections) -> Detections:
     backwards = (run * run[leader]).sum(1) < 0
     rows[backwards, BUTT_BASE] = rows[backwards, BUTT_BASE][:, [2, 3, 0, 1]]
     leaders = np.unique(leader)
-    weights = (leader == leaders[:, None]) * candidates.score**2
+    weights = (leader == leaders[:, None]) * (candidates.score - LEAST_SAY * candidates.score[leaders, None]).clip(0)
     merged = rows[leaders]
     merged[:, POINTS] = weights @ rows[:, POINTS] / weights.sum(1, keepdims=True)
     return Detections(merged)
@@ -83,10 +86,12 @@ class Decoder:
         chances = sigmoid(fields)
         centre = cell + (chances[:, CENTRE] - 0.5) * self._card.centre_stretch * stride
         half = anchor * np.exp(fields[:, SIZE].clip(-MAX_LOG_SIZE, MAX_LOG_SIZE)) / 2
-        ends = centre[:, None] + fields[:, ENDS].reshape(-1, 2, 2).clip(-MAX_END, MAX_END) * half[:, None]
         rows = np.empty((len(slots), COLUMNS), np.float32)
-        rows[:, POINTS] = np.hstack([centre - half, centre + half, ends.reshape(-1, 4)])
-        rows[:, SCORE] = chances[:, OBJECTNESS] * chances[:, FIRST_CLASS:].max(1)
         rows[:, CLASS] = fields[:, FIRST_CLASS:].argmax(1)
+        reach = half * (rows[:, CLASS, None] < self._card.stem_classes)
+        ends = centre[:, None] + fields[:, ENDS].reshape(-1, 2, 2).clip(-MAX_END, MAX_END) * reach[:, None]
+        grip = ends.mean(1) + fields[:, GRIP].clip(-MAX_END, MAX_END) * reach
+        rows[:, POINTS] = np.hstack([centre - half, centre + half, ends.reshape(-1, 4), grip])
+        rows[:, SCORE] = chances[:, OBJECTNESS] * chances[:, FIRST_CLASS:].max(1)
         rows = rows[rows[:, SCORE] >= self._card.score_threshold]
         return Detections(rows[np.argsort(-rows[:, SCORE], kind="stable")])

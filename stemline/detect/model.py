@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from stemline.detect.card import FORMAT_VERSION, STRIDES, Card
+from stemline.detect.migrate import from_format_1
 from stemline.errors import SettingsError, StemlineError, explain
 
 BUNDLED = Path(__file__).with_name("stem.onnx")
@@ -57,14 +58,15 @@ def open_model(path: Path, content: bytes) -> Model:
         version, written = fields["version"], checksum.encode()
     except (DecodeError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise StemlineError(f"model {path} is damaged, or was not written by `stemline train`") from error
-    if version != FORMAT_VERSION:
-        raise StemlineError(f"model {path} has format {version!r}; this Stemline reads format {FORMAT_VERSION}")
+    if version not in (1, FORMAT_VERSION):
+        raise StemlineError(f"model {path} has format {version!r}; this Stemline reads formats 1 to {FORMAT_VERSION}")
     if (
         len(written) != len(BLANK_CHECKSUM)
         or hashlib.sha256(content.replace(written, BLANK_CHECKSUM)).hexdigest() != checksum
     ):
         raise StemlineError(f"model {path} is damaged: its checksum does not match its content")
     try:
-        return Model(path, content, Card.model_validate(fields), checksum)
+        card = Card.model_validate(from_format_1(graph, fields) if version == 1 else fields)
     except ValidationError as error:
         raise StemlineError(f"model {path}: {explain(error)}") from error
+    return open_model(path, seal(graph, card)) if version == 1 else Model(path, content, card, checksum)

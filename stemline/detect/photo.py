@@ -1,23 +1,58 @@
-"""Finds the stems in a photo, fitted whole to one tile."""
+"""Finds the stems in one picture: a photo fitted whole to a tile, or a piece of belt at a known scale."""
 
 import cv2
 import numpy as np
 
 from stemline.arrays import Image
-from stemline.belt.detections import POINTS, Detections, Detector
+from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.detections import PAIRS, POINTS, Detections, Detector
+from stemline.belt.settle import Settler
+from stemline.belt.stitch import Stitcher
 from stemline.belt.tiling import PADDING, TILE_PX
+from stemline.errors import StemlineError
+
+MAX_SCALED_PIXELS = 1 << 28
 
 
-def detect_photo(detector: Detector, photo: Image) -> Detections:
+def scaled_size(size_px: tuple[int, int], pixel: PixelSize | None, model_mm_per_px: float) -> tuple[int, int]:
+    """The width and height at which the network sees a picture."""
+    mm = np.array([pixel.across_mm, pixel.along_mm] if pixel else model_mm_per_px * TILE_PX / max(size_px))
+    scaled = (np.array(size_px) * mm / model_mm_per_px).round().clip(1)
+    if scaled.prod() > MAX_SCALED_PIXELS:
+        width_m, height_m = mm * size_px / 1000
+        raise StemlineError(f"at that scale a picture shows {width_m:.0f} × {height_m:.0f} m; is --mm-per-px right?")
+    return int(scaled[0]), int(scaled[1])
+
+
+def resized(picture: Image, size_px: tuple[int, int]) -> Image:
+    """In BGR."""
+    shrinks = size_px[0] * size_px[1] < picture.shape[0] * picture.shape[1]
+    picture = cv2.resize(picture, size_px, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture
+
+
+def _in_one_tile(detector: Detector, picture: Image, size_px: tuple[int, int]) -> Detections:
+    tile = np.full((TILE_PX, TILE_PX, 3), PADDING, np.uint8)
+    tile[: size_px[1], : size_px[0]] = resized(picture, size_px)
+    found = detector.submit(tile, (0,))().checked().tiles[0]
+    found = found[np.asarray(((found.centre >= 0) & (found.centre < size_px)).all(1))]
+    return found.moved(scale=(picture.shape[1] / size_px[0], picture.shape[0] / size_px[1]))
+
+
+def _as_belt(detector: Detector, picture: Image, pixel: PixelSize, model_mm_per_px: float) -> Detections:
+    stitcher, settler = Stitcher(block := Block(picture, "the picture"), pixel, model_mm_per_px), Settler()
+    rows = (row for part in (stitcher.push(block), stitcher.finish(ends_belt=True)) for row in part)
+    found = [settler.settle(row, detector.submit(row.strip, row.lefts)().checked().tiles) for row in rows]
+    return Detections.join(found).moved(scale=(1 / pixel.across_mm, 1 / pixel.along_mm))
+
+
+def detect_photo(detector: Detector, photo: Image, pixel: PixelSize | None, model_mm_per_px: float) -> Detections:
     """Best first, in the photo's pixels."""
     height, width = photo.shape[:2]
-    scale = TILE_PX / max(height, width)
-    columns, rows = max(round(width * scale), 1), max(round(height * scale), 1)
-    tile = np.full((TILE_PX, TILE_PX, 3), PADDING, np.uint8)
-    fitted = cv2.resize(photo, (columns, rows), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-    tile[:rows, :columns] = np.atleast_3d(fitted)
-    found = detector.submit(tile, (0,))().checked().tiles[0]
-    found = found[np.asarray(((found.centre >= 0) & (found.centre < (columns, rows))).all(1))]
-    found = found.moved(scale=(width / columns, height / rows))
-    found.rows[:, POINTS] = found.rows[:, POINTS].clip(0, (width, height) * 4)
-    return found
+    size_px = scaled_size((width, height), pixel, model_mm_per_px)
+    if pixel and max(size_px) > TILE_PX:
+        found = _as_belt(detector, photo, pixel, model_mm_per_px)
+    else:
+        found = _in_one_tile(detector, photo, size_px)
+    found.rows[:, POINTS] = found.rows[:, POINTS].clip(0, (width, height) * PAIRS)
+    return Detections(found.rows[np.argsort(-found.score, kind="stable")])

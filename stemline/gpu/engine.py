@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 Precision = Literal["FP16", "FP32"]
 USUAL_BATCH = 3
-WORKSPACE_BYTES = 512 << 20
+WORKSPACE_BYTES = 2 << 30
+"""A ceiling, not an allocation. The paper's network needs over 512 MiB for a full batch in FP16."""
 
 
 def import_tensorrt() -> ModuleType:

@@ -35,9 +35,10 @@ extern "C" __global__ void cut_tiles(int threads, const unsigned char* strip, in
 }
 
 // One thread a slot of one head. The lists have room for every slot, so they cannot overflow.
-extern "C" __global__ void decode(int threads, const float* head, int cells, int fields, int first_slot,
-                                  const float* slot_table, float stretch, float least_objectness, float threshold,
-                                  float* candidates, int* candidate_slots, TileCounts* counts, Totals* totals) {
+extern "C" __global__ void decode(int threads, const float* head, int cells, int fields, int stem_classes,
+                                  int first_slot, const float* slot_table, float stretch, float least_objectness,
+                                  float threshold, float* candidates, int* candidate_slots, TileCounts* counts,
+                                  Totals* totals) {
     const int at = thread_number();
     if (at >= threads) return;
     const float* field = head + (size_t)(at / cells) * fields * cells + at % cells;
@@ -62,8 +63,11 @@ extern "C" __global__ void decode(int threads, const float* head, int cells, int
         const float half = prior[3 + axis] * expf(clip(field[(2 + axis) * cells], MAX_LOG_SIZE)) / 2;
         row[axis] = centre - half;
         row[2 + axis] = centre + half;
-        row[BUTT + axis] = centre + clip(field[(ENDS + axis) * cells], MAX_END) * half;
-        row[BASE + axis] = centre + clip(field[(ENDS + 2 + axis) * cells], MAX_END) * half;
+        const float reach = best - FIRST_CLASS < stem_classes ? half : 0;
+        row[BUTT + axis] = centre + clip(field[(ENDS + axis) * cells], MAX_END) * reach;
+        row[BASE + axis] = centre + clip(field[(ENDS + 2 + axis) * cells], MAX_END) * reach;
+        row[GRIP + axis] =
+            (row[BUTT + axis] + row[BASE + axis]) / 2 + clip(field[(GRIP_FIELD + axis) * cells], MAX_END) * reach;
     }
     row[SCORE] = score;
     row[CLASS] = best - FIRST_CLASS;
@@ -90,15 +94,21 @@ static __device__ float stem_length(const float* row) {
     return hypotf(row[BASE] - row[BUTT], row[BASE + 1] - row[BUTT + 1]);
 }
 
+static __device__ bool same_box(const float* a, const float* b) {
+    const float shared =
+        fmaxf(fminf(a[2], b[2]) - fmaxf(a[0], b[0]), 0) * fmaxf(fminf(a[3], b[3]) - fmaxf(a[1], b[1]), 0);
+    return shared > (float)SAME_BOX_IOU * ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
+}
+
 static __device__ bool same_stem(const float* a, const float* b) {
-    if (a[CLASS] != b[CLASS]) return false;
+    if (fminf(stem_length(a), stem_length(b)) <= (float)NO_LENGTH) return a[CLASS] == b[CLASS] && same_box(a, b);
     const float centres_apart = hypotf(a[0] + a[2] - b[0] - b[2], a[1] + a[3] - b[1] - b[3]) / 2;
     if (fminf(a[SCORE], b[SCORE]) < (float)SURE_SCORE && centres_apart < (float)BLUR_PX) return true;
     const float* longer = stem_length(a) >= stem_length(b) ? a : b;
     const float* shorter = longer == a ? b : a;
     const float length = stem_length(longer);
-    const float unit_x = length > 0 ? (longer[BASE] - longer[BUTT]) / length : 1;
-    const float unit_y = length > 0 ? (longer[BASE + 1] - longer[BUTT + 1]) / length : 0;
+    const float unit_x = (longer[BASE] - longer[BUTT]) / length;
+    const float unit_y = (longer[BASE + 1] - longer[BUTT + 1]) / length;
     float along[2], aside[2];
     for (int end = 0; end < 2; ++end) {
         const float x = shorter[BUTT + 2 * end] - longer[BUTT], y = shorter[BUTT + 2 * end + 1] - longer[BUTT + 1];
@@ -155,18 +165,19 @@ extern "C" __global__ void merge(int threads, const float* ranked, const unsigne
     const float* rows = ranked + tile * MAX_CANDIDATES * COLUMNS;
     const float* leader = rows + leaders[at] * COLUMNS;
     const unsigned* members = same + (tile * MAX_CANDIDATES + leaders[at]) * WORDS;
-    float sums[8] = {}, weights = 0;
+    float sums[SCORE] = {}, weights = 0;
     for (int rank = leaders[at]; rank < ranked_count(counts[tile]); ++rank) {
         if (!(members[rank / 32] >> rank % 32 & 1)) continue;
         const float* row = rows + rank * COLUMNS;
-        const float weight = row[SCORE] * row[SCORE];
+        const float weight = fmaxf(row[SCORE] - (float)LEAST_SAY * leader[SCORE], 0);
         const bool backwards = (row[BASE] - row[BUTT]) * (leader[BASE] - leader[BUTT]) +
                                    (row[BASE + 1] - row[BUTT + 1]) * (leader[BASE + 1] - leader[BUTT + 1]) < 0;
-        for (int column = 0; column < 8; ++column)
-            sums[column] += weight * row[backwards && column >= BUTT ? column ^ 2 : column];
+        for (int column = 0; column < SCORE; ++column)
+            sums[column] += weight * row[backwards && column >= BUTT && column < GRIP ? column ^ 2 : column];
         weights += weight;
     }
     float* out = survivors + (counts[tile].first_survivor + number) * (COLUMNS + 1);
-    for (int column = 0; column < COLUMNS; ++column) out[column] = column < 8 ? sums[column] / weights : leader[column];
+    for (int column = 0; column < COLUMNS; ++column)
+        out[column] = column < SCORE ? sums[column] / weights : leader[column];
     out[COLUMNS] = tile;
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from stemline.belt import detections
 from stemline.belt.tiling import TILE_PX
 from stemline.detect import card
-from stemline.detect.decode import MAX_CANDIDATES
+from stemline.detect.decode import LEAST_SAY, MAX_CANDIDATES
 from stemline.errors import StemlineError
 
 SOURCE = Path(__file__).with_name("kernels.cu")
@@ -20,17 +20,22 @@ CONSTANTS = {
     "ANCHORS_PER_CELL": card.ANCHORS_PER_CELL,
     "OBJECTNESS": card.OBJECTNESS,
     "ENDS": card.ENDS.start,
+    "GRIP_FIELD": card.GRIP.start,
     "FIRST_CLASS": card.FIRST_CLASS,
     "MAX_LOG_SIZE": card.MAX_LOG_SIZE,
     "MAX_END": card.MAX_END,
     "COLUMNS": detections.COLUMNS,
     "BUTT": detections.BUTT_BASE.start,
     "BASE": detections.BUTT_BASE.start + 2,
+    "GRIP": detections.BUTT_BASE.stop,
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": detections.APART_PX,
     "SURE_SCORE": detections.SURE_SCORE,
     "BLUR_PX": detections.BLUR_PX,
+    "NO_LENGTH": detections.NO_LENGTH,
+    "SAME_BOX_IOU": detections.SAME_BOX_IOU,
+    "LEAST_SAY": LEAST_SAY,
     "ASKEW": detections.ASKEW,
     "SHARED_LENGTH": detections.SHARED_LENGTH,
 }

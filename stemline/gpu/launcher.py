@@ -71,7 +71,7 @@ class Launcher:
         limits = np.array([card.centre_stretch, card.least_objectness, card.score_threshold], np.float32)
         lists = (self._candidates, self._candidate_slots, counts)
         for head, cells, first_slot in zip(self.heads, self._cells, FIRST_SLOTS, strict=False):
-            shape = np.array([cells, card.fields, first_slot], np.int32)
+            shape = np.array([cells, card.fields, card.stem_classes, first_slot], np.int32)
             self._launch(
                 "decode", count * ANCHORS_PER_CELL * cells, head, *shape, self._slot_table, *limits, *lists, totals
             )

@@ -1,119 +1,92 @@
-"""The training loop, and the checkpoint from which it resumes."""
+"""The training loop."""
 
-import io
 import logging
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
-from pathlib import Path
-from pickle import UnpicklingError
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from tqdm import tqdm
 
-from stemline.atomic import write_atomically
-from stemline.belt.tiling import TILE_PX
-from stemline.detect.card import STRIDES, Card
 from stemline.errors import StemlineError
-from stemline.training.drawn import MAP_STRIDE, Sample, Studio
-from stemline.training.loss import Targets, detection_loss
-from stemline.training.muon import Muon
-from stemline.training.network import STAGES, Network
+from stemline.training.checkpoint import Checkpoint, History
+from stemline.training.learner import Learner
+from stemline.training.recipes import WHOLE_TILES, Recipe
+from stemline.training.sample import Sample, Supply
 
 log = logging.getLogger(__name__)
 
-CROPS = (256, 16)
-WHOLE_TILES = (TILE_PX, 8)
-"""Side in pixels and batch size. Crops hold more stems for the work; the last steps use whole tiles,
-because channel attention averages over all it is shown."""
-WHOLE_TILE_SHARE = 0.08
-CHECKPOINT_STEPS = 250
-CHECKPOINT_VERSION = 1
-MUON_RATE, ADAM_RATE = 0.007, 0.008
+CHECKPOINT_S = 60
+VALIDATIONS = 20
+MAX_LOADERS = 8
 
 
-def rate_share(step: int, steps: int) -> float:
-    """A short rise, a plateau, then a straight fall to nothing."""
-    return min((step + 1) / 50, 1, (steps - step) / (0.7 * steps))
+class Batches(IterableDataset[list[Sample]]):
+    """Loader processes take the steps in turn."""
+
+    def __init__(self, supply: Supply, recipe: Recipe, seed: int, first: int) -> None:
+        self._supply, self._recipe, self._seed, self._first = supply, recipe, seed, first
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        loader = get_worker_info()
+        first, loaders = (self._first + loader.id, loader.num_workers) if loader else (self._first, 1)
+        stream = cache(lambda side_px: self._supply(side_px, self._seed, first))
+        for side_px, count in map(self._recipe.batch, range(first, self._recipe.steps, loaders)):
+            yield list(islice(stream(side_px), count))
 
 
-class Learner(nn.Module):
-    """The network, and a head used in training alone that outlines stems and leaves.
-
-    Those outlines teach the early layers from every pixel rather than from a few boxes.
-    """
-
-    def __init__(self, card: Card) -> None:
-        super().__init__()
-        self.card = card
-        self.network = Network(card.fields)
-        finer = STRIDES[0] // MAP_STRIDE
-        self.outliner = nn.Sequential(nn.Conv2d(STAGES[0].neck, 2 * finer**2, 1), nn.PixelShuffle(finer))
-
-    def forward(self, samples: list[Sample]) -> Tensor:
-        device = next(self.parameters()).device
-        pictures = torch.from_numpy(np.stack([sample.picture for sample in samples])).to(device)
-        maps = torch.from_numpy(np.stack([sample.maps for sample in samples])).to(device).permute(0, 3, 1, 2) / 255
-        necks = self.network.necks(pictures)
-        loss = detection_loss(self.network.predict(necks), Targets.of(samples, device), self.card, pictures.shape[1])
-        outlines = functional.binary_cross_entropy_with_logits(self.outliner(necks[0]), maps, reduction="none")
-        return loss + 20 * outlines[:, 0].mean() + 4 * outlines[:, 1].mean()
-
-    def optimisers(self) -> tuple[torch.optim.Optimizer, torch.optim.Optimizer]:
-        """Muon for the dense convolutions that feed a batch norm, Adam for the rest."""
-        dense = [
-            layer.weight
-            for layer in self.modules()
-            if isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.bias is None
-        ]
-        rest = [weight for weight in self.parameters() if not any(weight is other for other in dense)]
-        return Muon(dense, MUON_RATE, 0.02), torch.optim.AdamW(
-            rest, ADAM_RATE, (0.9, 0.98), weight_decay=0.01, fused=True
-        )
+@torch.no_grad()
+def _validation_loss(learner: Learner, samples: Sequence[Sample]) -> float:
+    learner.eval()
+    size = WHOLE_TILES[1]
+    return float(np.mean([learner(samples[at : at + size])[0].item() for at in range(0, len(samples), size)]))
 
 
-def _resume(checkpoint: Path, recipe: str, parts: list[nn.Module | torch.optim.Optimizer]) -> int:
-    """Restore the parts and return the next step."""
-    try:
-        saved = torch.load(checkpoint, "cpu", weights_only=True)
-    except (RuntimeError, UnpicklingError, EOFError, OSError) as error:
-        raise StemlineError(f"checkpoint {checkpoint} is damaged; delete it to start afresh") from error
-    if (saved["version"], saved["recipe"]) != (CHECKPOINT_VERSION, recipe):
-        raise StemlineError(
-            f"checkpoint {checkpoint} is from another run ({saved['recipe']}); repeat that or delete it"
-        )
-    for part, state in zip(parts, saved["states"], strict=True):
-        part.load_state_dict(state)
-    log.info("resuming from step %d of %s", saved["step"], checkpoint)
-    return int(saved["step"])
+def take_step(
+    learner: Learner, optimisers: Sequence[torch.optim.Optimizer], batch: list[Sample], share: float
+) -> float:
+    loss, outlines = learner.train()(batch)
+    learner.zero_grad()
+    (loss + outlines).backward()
+    if not nn.utils.clip_grad_norm_(learner.parameters(), 10, foreach=True).isfinite():
+        raise StemlineError("training diverged: its gradients are no longer finite; try another --seed")
+    for optimiser in optimisers:
+        optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * share
+        optimiser.step()
+    return float(loss.item())
 
 
-def fit(card: Card, steps: int, seed: int, checkpoint: Path) -> Network:
-    torch.manual_seed(seed)
+def fit(
+    learner: Learner, recipe: Recipe, supply: Supply, held_out: Sequence[Sample], seed: int, checkpoint: Checkpoint
+) -> History:
+    """Leaves the learner on the CPU, and a checkpoint of the last step taken, even when interrupted."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    learner = Learner(card).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimisers = learner.optimisers()
-    parts = [learner, *optimisers]
-    first = _resume(checkpoint, card.trained_on, parts) if checkpoint.exists() else 0
-    studio = Studio(seed, first)
-    streams = {side_px: studio.samples(side_px) for side_px, _ in (CROPS, WHOLE_TILES)}
-    losses = []
-    with tqdm(range(first, steps), f"training on {device}", steps, initial=first, unit="step", mininterval=5) as bar:
-        for step in bar:
-            side_px, batch = WHOLE_TILES if step >= (1 - WHOLE_TILE_SHARE) * steps else CROPS
-            loss = learner(list(islice(streams[side_px], batch)))
-            learner.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(learner.parameters(), 10, error_if_nonfinite=True, foreach=True)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_share(step, steps)
-                optimiser.step()
-            losses.append(loss.item())
-            if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == steps:
-                bar.set_postfix(loss=np.mean(losses[-CHECKPOINT_STEPS:]))
-                saved = {"version": CHECKPOINT_VERSION, "recipe": card.trained_on, "step": step + 1}
-                torch.save(saved | {"states": [part.state_dict() for part in parts]}, buffer := io.BytesIO())
-                write_atomically(checkpoint, buffer.getvalue())
-    network: Network = learner.network.cpu().eval()
-    return network
+    learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimisers = recipe.optimisers(learner)
+    history = checkpoint.restore(learner, optimisers) if checkpoint.path.exists() else History()
+    losses, first, saved_s = history.losses, len(history.losses), time.monotonic()
+    loaders = min(torch.get_num_threads() - 1, MAX_LOADERS if device.type == "cuda" else 2)
+    batches = DataLoader(Batches(supply, recipe, seed, first), None, num_workers=loaders, collate_fn=list)
+    between = max(recipe.steps // VALIDATIONS, 10)
+    try:
+        with tqdm(batches, f"training on {device}", recipe.steps, initial=first, unit="step", mininterval=5) as bar:
+            for batch in bar:
+                losses.append(take_step(learner, optimisers, batch, recipe.rate_share(losses)))
+                if (recipe.steps - len(losses)) % between == 0:
+                    history.validation[len(losses)] = validation = _validation_loss(learner, held_out)
+                    bar.set_postfix(loss=np.nanmean(losses[-between:]), validation=validation)
+                if time.monotonic() - saved_s > CHECKPOINT_S:
+                    checkpoint.save(learner, optimisers, history)
+                    saved_s = time.monotonic()
+    except KeyboardInterrupt:
+        if len(losses) > first:
+            checkpoint.save(learner, optimisers, history)
+        log.info("stopped after step %d of %d; the same command goes on from there", len(losses), recipe.steps)
+        raise
+    checkpoint.save(learner, optimisers, history)
+    learner.cpu().eval()
+    return history

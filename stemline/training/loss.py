@@ -13,13 +13,14 @@ from stemline.detect.card import (
     CENTRE,
     ENDS,
     FIRST_CLASS,
+    GRIP,
     MAX_LOG_SIZE,
     OBJECTNESS,
     SIZE,
     Card,
     slot_table,
 )
-from stemline.training.drawn import Sample
+from stemline.training.sample import CLEAR, HIDDEN, PLACEABLE, Sample
 
 CENTRE_STRETCH = 3.0
 """Lets each of the four cells around a centre reach it, with room to spare."""
@@ -27,8 +28,6 @@ ANCHOR_FIT = 1.7
 """An anchor answers for boxes within this factor of its width and height."""
 BYSTANDER_FIT, BYSTANDER_CELLS = 2.8, 1.5
 """Slots this close should stay silent. They sometimes do not, so they too learn the stem's place."""
-CLEAR, PLACEABLE, HIDDEN = 0.7, 0.4, 0.15
-"""Of a stem that shows less than these shares: finding it is optional; its place is not taught; it is absent."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Targets:
     picture: Tensor  # which of the batch each stem is in
     points: Tensor
     visible: Tensor
+    classes: Tensor
 
     @staticmethod
     def of(samples: Sequence[Sample], device: torch.device) -> "Targets":
@@ -43,15 +43,17 @@ class Targets:
         points = np.concatenate([sample.points for sample in samples])
         visible = np.concatenate([sample.visible for sample in samples])
         present = (visible >= HIDDEN) & (points[:, 1] - points[:, 0] > 1).all(1)
-        return Targets(*(torch.from_numpy(column[present]).to(device) for column in (picture, points, visible)))
+        columns = (picture, points, visible, np.concatenate([sample.classes for sample in samples]))
+        return Targets(*(torch.from_numpy(column[present]).to(device) for column in columns))
 
 
 def decode_points(fields: Tensor, slots: Tensor, stretch: float) -> Tensor:
-    """What `Decoder` computes, with gradients: (n, 4, 2) corners, butt and base."""
+    """What `Decoder` computes, with gradients: (n, 5, 2) corners, butt, base and grip."""
     centre = slots[:, :2] + (fields[:, CENTRE].sigmoid() - 0.5) * stretch * slots[:, 2:3]
     half = slots[:, 3:] * fields[:, SIZE].clamp(-MAX_LOG_SIZE, MAX_LOG_SIZE).exp() / 2
     ends = centre[:, None] + fields[:, ENDS].reshape(-1, 2, 2) * half[:, None]
-    return torch.cat([torch.stack([centre - half, centre + half], 1), ends], 1)
+    grip = ends.mean(1) + fields[:, GRIP] * half
+    return torch.cat([torch.stack([centre - half, centre + half], 1), ends, grip[:, None]], 1)
 
 
 def _overlap(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,10 +64,11 @@ def _overlap(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     return shared / union, shared / union - (hull - union) / hull
 
 
-def _end_error(guess: Tensor, truth: Tensor) -> Tensor:
-    """The ends' mean miss, as a share of the box's diagonal."""
-    error: Tensor = (guess[:, 2:] - truth[:, 2:]).abs().sum(2).mean(1) / (truth[:, 1] - truth[:, 0]).norm(dim=1)
-    return error
+def _misses(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """The ends' mean miss and the grip's miss, as shares of the box's diagonal; nothing for unknown points."""
+    apart = (guess[:, 2:] - truth[:, 2:].nan_to_num()).abs() * truth[:, 2:].isfinite()
+    shares = apart.sum(2) / (truth[:, 1] - truth[:, 0]).norm(dim=1, keepdim=True)
+    return shares[:, :2].mean(1), shares[:, 2]
 
 
 @torch.no_grad()
@@ -73,7 +76,7 @@ def assign(fields: Tensor, slots: Tensor, targets: Targets, stretch: float) -> t
     """Pairs of stem and slot, and whether each slot answers for its stem or only stands by.
 
     A stem claims the fitting anchors in the four cells around its centre. A slot that two stems claim
-    goes to the one whose ends it already guesses better, but each stem is first given its best slot.
+    goes to the one whose ends and box it already guesses better, but each stem is first given its best slot.
     """
     centre, size = targets.points[:, :2].mean(1), targets.points[:, 1] - targets.points[:, 0]
     cells = (centre[:, None] - slots[:, :2]).abs().amax(2) / slots[:, 2]
@@ -84,7 +87,8 @@ def assign(fields: Tensor, slots: Tensor, targets: Targets, stretch: float) -> t
     near = answers | (misfit <= np.log(BYSTANDER_FIT))
     stem, slot, answers = stem[near], slot[near], answers[near]
     guess = decode_points(fields[targets.picture[stem], slot], slots[slot], stretch)
-    cost = _end_error(guess, targets.points[stem]) + (targets.visible[stem] < CLEAR) + 100 * ~answers
+    truth = targets.points[stem]
+    cost = _misses(guess, truth)[0] - 0.2 * _overlap(guess, truth)[0] + (targets.visible[stem] < CLEAR) + 100 * ~answers
     claims = torch.stack([targets.picture[stem], slot, stem, torch.arange(len(stem)).to(stem)], 1)
     claims_in_order = claims[cost.argsort(stable=True)].tolist()
     owners: dict[tuple[int, int], int] = {}
@@ -109,16 +113,19 @@ def detection_loss(maps: Sequence[Tensor], targets: Targets, card: Card, side_px
     chosen = fields[picture, slot]
     guess = decode_points(chosen, slots[slot], card.centre_stretch)
     iou, giou = _overlap(guess, truth)
-    end_error = _end_error(guess, truth)
+    end_error, grip_error = _misses(guess, truth)
     say = torch.where(answers, 1, chosen[:, OBJECTNESS].detach().sigmoid())
-    placing = (1.5 * (1 - giou) + 4 * end_error) * (visible >= PLACEABLE) * say
-    naming = functional.softplus(-chosen[:, FIRST_CLASS]) * say
+    placing = (1.5 * (1 - giou) + 4 * end_error + grip_error) * (visible >= PLACEABLE) * say
+    named = functional.one_hot(targets.classes[stem], len(card.classes)).float()
+    naming = functional.binary_cross_entropy_with_logits(chosen[:, FIRST_CLASS:], named, reduction="none").sum(1) * say
 
     # Objectness learns how well the slot places its stem, so that the best placed candidate leads.
     logits = fields[..., OBJECTNESS]
     wanted, weight = torch.zeros_like(logits), torch.ones_like(logits)
     wanted[picture, slot] = (iou * (1 - 2 * end_error).clamp(0)).detach().sqrt() * answers
-    weight[picture, slot] = ((visible >= CLEAR) | ~answers).float()
+    # A half-hidden stem may be passed over, but not claimed with more confidence than its placing earns.
+    boastful = chosen[:, OBJECTNESS].sigmoid() > wanted[picture, slot]
+    weight[picture, slot] = ((visible >= CLEAR) | boastful).float()
     focus = (wanted - logits.sigmoid()).abs() + 0.02
     finding = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus * weight
-    return (placing.sum() + 0.3 * naming.sum() + 2 * finding.sum()) / answers.sum().clamp(count)
+    return (placing.sum() + 0.5 * naming.sum() + 2 * finding.sum()) / answers.sum().clamp(count)

@@ -1,109 +1,115 @@
-"""The improved YOLOv3 of Liu, Hao, Zhang and Lu (Food & Machinery 38(3), 2022).
+"""Three YOLOv3 networks, after Liu, Hao, Zhang and Lu (Food & Machinery 38(3), 2022).
 
-From the paper: Swish, blocks that expand, filter depthwise, weigh channels, project and add the
-input, and three anchor heads joined by upsampling. Departures: it is far smaller; the first
-layer strides by four; the fine stages are plain convolutions, which run faster there than
-depthwise ones; and each anchor also gives the stem's butt and base.
+`darknet53` is the paper's baseline. `paper` is its improvement: Swish, and a backbone of attention
+blocks, for which it gives no table, so the sizes are EfficientNet-B0's. `small` departs further: it
+is far narrower; its first layer strides by four; its fine stages are plain convolutions, which run
+faster there than depthwise ones; and its grids are joined by adding. In all three, each anchor also
+gives the stem's butt, base and grip point.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stemline.detect.card import ANCHORS_PER_CELL, OBJECTNESS
-
-
-class Conv(nn.Sequential):
-    def __init__(
-        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, swish: bool = True
-    ) -> None:
-        padding = (kernel - stride + 1) // 2
-        super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False),
-            nn.BatchNorm2d(outputs, momentum=0.05),
-            nn.SiLU() if swish else nn.Identity(),
-        )
-
-
-class Residual(nn.Sequential):
-    def forward(self, features: Tensor) -> Tensor:
-        return features + super().forward(features)  # type: ignore[no-any-return, no-untyped-call]
-
-
-class ChannelAttention(nn.Module):
-    """Squeeze and excitation."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.weigh = nn.Sequential(
-            nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, 16, 1), nn.SiLU(), nn.Conv2d(16, channels, 1), nn.Sigmoid()
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features * self.weigh(features)  # type: ignore[no-any-return]
-
-
-def plain_block(channels: int) -> Residual:
-    return Residual(Conv(channels, channels // 2, 3), Conv(channels // 2, channels, 3, swish=False))
-
-
-def attention_block(channels: int) -> Residual:
-    wide = 2 * channels
-    return Residual(
-        Conv(channels, wide),
-        Conv(wide, wide, 5, groups=wide),
-        ChannelAttention(wide),
-        Conv(wide, channels, swish=False),
-    )
+from stemline.detect.card import ANCHORS_PER_CELL, OBJECTNESS, Card, NetworkName
+from stemline.training.blocks import LEAKY, LINEAR, SWISH, Activation, Conv, attention_block, darknet_block, plain_block
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Halves the grid, then repeats a block. `neck` is the width of the head on that grid."""
+class Neck:
+    """Each list has a layer for each grid, finest first."""
 
-    channels: int
-    block: Literal["plain", "attention"]
-    repeats: int
-    neck: int
+    laterals: Sequence[nn.Module]  # from the backbone
+    descents: Sequence[nn.Module]  # from the next coarser grid
+    join: Callable[[Tensor, Tensor], Tensor]
+    mixers: Sequence[nn.Module]
+    spreads: Sequence[nn.Module]  # towards the head alone
+    widths: Sequence[int]
 
 
-FIRST_CHANNELS = 16
-STAGES = (Stage(32, "plain", 1, 16), Stage(64, "attention", 3, 48), Stage(96, "attention", 2, 48))
-BLOCKS = {"plain": plain_block, "attention": attention_block}
+Design = tuple[nn.Module, Sequence[nn.Module], Neck]
+"""The layers before stride 8, the stages that end at strides 8, 16 and 32, and the neck."""
+
+
+def _small() -> Design:
+    stages = [
+        nn.Sequential(Conv(16, 32, 3, 2), plain_block(32)),
+        nn.Sequential(Conv(32, 64, 3, 2), *(attention_block(64, 64) for _ in range(3))),
+        nn.Sequential(Conv(64, 96, 3, 2), *(attention_block(96, 96) for _ in range(2))),
+    ]
+    widths = (16, 48, 48)
+    neck = Neck(
+        laterals=[Conv(*pair) for pair in zip((32, 64, 96), widths, strict=True)],
+        descents=[Conv(coarse, fine, then=LINEAR) for fine, coarse in pairwise(widths)],
+        join=torch.add,
+        mixers=[Conv(16, 16, 3), *(nn.Sequential(attention_block(48, 48), Conv(48, 48)) for _ in range(2))],
+        spreads=[nn.Identity()] * 3,
+        widths=widths,
+    )
+    return Conv(3, 16, 6, 4), stages, neck
+
+
+def _yolo_neck(taps: Sequence[int], widths: Sequence[int], then: Activation) -> Neck:
+    def mixer(inputs: int, width: int) -> nn.Module:
+        layers = [(inputs, width, 1), *[(width, 2 * width, 3), (2 * width, width, 1)] * 2]
+        return nn.Sequential(*(Conv(*layer, then=then) for layer in layers))
+
+    return Neck(
+        laterals=[nn.Identity()] * 3,
+        descents=[Conv(coarse, fine, then=then) for fine, coarse in pairwise(widths)],
+        join=lambda fine, coarse: torch.cat([fine, coarse], 1),
+        mixers=[mixer(taps[level] + width * (level < 2), width) for level, width in enumerate(widths)],
+        spreads=[Conv(width, 2 * width, 3, then=then) for width in widths],
+        widths=[2 * width for width in widths],
+    )
+
+
+def _paper() -> Design:
+    def run(inputs: int, outputs: int, kernel: int, stride: int, repeats: int, expansion: int = 6) -> list[nn.Module]:
+        shapes = [(inputs, stride), *[(outputs, 1)] * (repeats - 1)]
+        return [attention_block(width, outputs, kernel, step, expansion, width // 4) for width, step in shapes]
+
+    first = nn.Sequential(Conv(3, 32, 3, 2), *run(32, 16, 3, 1, 1, expansion=1), *run(16, 24, 3, 2, 2))
+    stages = [
+        nn.Sequential(*run(24, 40, 5, 2, 2)),
+        nn.Sequential(*run(40, 80, 3, 2, 3), *run(80, 112, 5, 1, 3)),
+        nn.Sequential(*run(112, 192, 5, 2, 4), *run(192, 320, 3, 1, 1)),
+    ]
+    return first, stages, _yolo_neck((40, 112, 320), (40, 112, 320), SWISH)
+
+
+def _darknet53() -> Design:
+    stages = [
+        nn.Sequential(Conv(width // 2, width, 3, 2, then=LEAKY), *(darknet_block(width) for _ in range(repeats)))
+        for width, repeats in ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))
+    ]
+    first = nn.Sequential(Conv(3, 32, 3, then=LEAKY), *stages[:2])
+    return first, stages[2:], _yolo_neck((256, 512, 1024), (128, 256, 512), LEAKY)
+
+
+DESIGNS: dict[NetworkName, Callable[[], Design]] = {"small": _small, "paper": _paper, "darknet53": _darknet53}
 
 
 class Network(nn.Module):
     """uint8 BGR tiles, NHWC, to one map a head, finest first, each (N, anchors × fields, rows, columns)."""
 
-    def __init__(self, fields: int, stages: tuple[Stage, ...] = STAGES) -> None:
+    def __init__(self, card: Card) -> None:
         super().__init__()
-        self.first = Conv(3, FIRST_CHANNELS, 6, 4)
-        inputs = [FIRST_CHANNELS, *(stage.channels for stage in stages[:-1])]
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                Conv(before, stage.channels, 3, 2),
-                *(BLOCKS[stage.block](stage.channels) for _ in range(stage.repeats)),
-            )
-            for before, stage in zip(inputs, stages, strict=True)
+        self.first, stages, neck = DESIGNS[card.network]()
+        self.stages, self.laterals, self.descents, self.mixers, self.spreads = (
+            nn.ModuleList(layers) for layers in (stages, neck.laterals, neck.descents, neck.mixers, neck.spreads)
         )
-        self.laterals = nn.ModuleList(Conv(stage.channels, stage.neck) for stage in stages)
-        self.descents = nn.ModuleList(Conv(coarse.neck, fine.neck, swish=False) for fine, coarse in pairwise(stages))
-        self.mixers = nn.ModuleList(
-            Conv(stage.neck, stage.neck, 3)
-            if stage.block == "plain"
-            else nn.Sequential(attention_block(stage.neck), Conv(stage.neck, stage.neck))
-            for stage in stages
-        )
-        heads = [nn.Conv2d(stage.neck, ANCHORS_PER_CELL * fields, 1) for stage in stages]
+        self.widths, self._join = neck.widths, neck.join
+        heads = [nn.Conv2d(width, ANCHORS_PER_CELL * card.fields, 1) for width in neck.widths]
         for head in heads:
             assert head.bias is not None
             head.weight.data *= 0.1
-            head.bias.data.zero_().view(ANCHORS_PER_CELL, fields)[:, OBJECTNESS] = math.log(0.005)
+            head.bias.data.zero_().view(ANCHORS_PER_CELL, card.fields)[:, OBJECTNESS] = math.log(0.005)
         self.heads = nn.ModuleList(heads)
 
     def necks(self, tiles: Tensor) -> list[Tensor]:
@@ -116,9 +122,9 @@ class Network(nn.Module):
         for level in reversed(range(len(necks))):
             if level < len(self.descents):
                 coarser = self.descents[level](necks[level + 1])
-                necks[level] = necks[level] + functional.interpolate(coarser, scale_factor=2.0)
+                necks[level] = self._join(necks[level], functional.interpolate(coarser, scale_factor=2.0))
             necks[level] = self.mixers[level](necks[level])
-        return necks
+        return [spread(neck) for spread, neck in zip(self.spreads, necks, strict=True)]
 
     def predict(self, necks: list[Tensor]) -> list[Tensor]:
         return [head(neck) for head, neck in zip(self.heads, necks, strict=True)]

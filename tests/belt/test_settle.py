@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import same_stem
-from stemline.belt.settle import Settler
+from stemline.belt.settle import Settler, picks_from
 from stemline.belt.stitch import Row, Stitcher
 from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
 from stemline.daemon.pipeline import Pipeline
@@ -134,7 +134,7 @@ def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
     for index in range(500):
         row = Row(strip, year_px + index * STRIDE_PX, TILE_PX, TILE_PX, (0,), PIXEL, False)
         found = stems(stem(100, 200.25))
-        (pick,) = settler.settle(row, [replace(found, rows=found.rows.astype(np.float32))])
+        (pick,) = picks_from(settler.settle(row, [replace(found, rows=found.rows.astype(np.float32))]))
         assert pick.along_mm == (row.top_px + 200.25) * MODEL_MM
     assert len(settler._known) == 1
 
@@ -143,7 +143,7 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
     block = Block(blank(200, 416), "0")
     stitcher = Stitcher(block, PIXEL, MODEL_MM)
     (row,) = [*stitcher.push(block), *stitcher.finish(ends_belt=False)]
-    (pick,) = Settler().settle(row, [stems(stem(100, 100), stem(200, 176, 40))])
+    (pick,) = picks_from(Settler().settle(row, [stems(stem(100, 100), stem(200, 176, 40))]))
     assert pick.across_mm == 150
 
 
@@ -158,7 +158,7 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
         (stem(115, 100, heading_deg=40, score=0.6), True),
         (stem(130, 100, score=0.6), False),
         (stem(100, 165), False),
-        (stem(100, 100, score=0.6, class_index=1), False),
+        (stem(100, 100, score=0.6, class_index=1), True),
     ],
 )
 def test_findings_are_the_same_stem_only_along_one_line(other, same):

@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stemline.belt.blocks import Block, PixelSize
@@ -45,6 +45,7 @@ def test_rows_do_not_depend_on_how_the_belt_is_cut_into_blocks(width, lines, hei
 
 
 @settings(max_examples=60)
+@example(300, [256], 2.0, 0.375, 0.5, 0.5)
 @given(st.integers(300, 1200), heights, pixel_mm, pixel_mm, st.floats(0.1, 0.9), st.floats(0.1, 0.9))
 def test_a_mark_keeps_its_place_in_millimetres_at_any_pixel_size(width, heights, across, along, x, y):
     picture = np.zeros((5000, width), np.uint8)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from stemline.detect.card import FIRST_CLASS
 from stemline.detect.decode import MAX_CANDIDATES, Decoder, suppress
 from stemline.errors import StemlineError
 from tests.support.belts import stem, stems
@@ -12,20 +13,30 @@ def decode(maps):
 
 
 def test_a_slot_decodes_as_the_design_says():
-    maps = put(
-        quiet_maps(), 1, 2, row=3, column=10, centre=(np.log(3), 0), size=(np.log(2), 0), objectness=0, classes=(0, 2)
-    )
-    (found,) = decode(maps).tiles
+    fields = {"centre": (np.log(3), 0), "size": (np.log(2), 0), "grip": (0.1, 0), "objectness": 0, "classes": (0, 2, 0)}
+    (found,) = decode(put(quiet_maps(), 1, 2, row=3, column=10, **fields)).tiles
     # Column 10.5 of 16 px, plus (0.75 - 0.5) × 3 cells; the anchor is 60 × 120.
-    assert found.rows.tolist() == [pytest.approx([120, -4, 240, 116, 180, -4, 180, 116, 0.5 * 0.8808, 1], abs=1e-3)]
+    points = [120, -4, 240, 116, 180, -4, 180, 116, 186, 56]
+    assert found.rows.tolist() == [pytest.approx([*points, 0.5 * 0.8808, 1], abs=1e-3)]
+
+
+def test_a_class_with_no_ends_has_no_heading_and_is_told_apart_by_its_box():
+    maps = quiet_maps()
+    for row, column in ((10, 10), (11, 10), (10, 12)):  # 10 × 20 boxes grown threefold: IoU 0.76, then 0.3
+        put(maps, 0, 0, row, column, size=np.log((3, 3)), grip=(0.5, 0.5), classes=(0, 0, 9))
+    (found,) = decode(maps).tiles
+    assert found.centre == pytest.approx(np.array([(84, 88), (100, 84)]))
+    assert found.grip == pytest.approx(found.centre)
+    assert not found.has_ends.any()
 
 
 def test_the_threshold_applies_to_objectness_times_class():
-    assert not len(decode(put(quiet_maps(), 0, 0, 5, 5, objectness=0, classes=(1, 0))).tiles[0])
+    assert not len(decode(put(quiet_maps(), 0, 0, 5, 5, objectness=0, classes=(1, 0, 0))).tiles[0])
 
 
 def test_findings_of_one_stem_merge_towards_the_better_and_keep_its_direction():
-    merged = suppress(stems(stem(100, 100, score=0.8), stem(105, 100, heading_deg=180, score=0.4)))
+    better, worse = stem(100, 100, score=0.8), stem(105, 100, heading_deg=180, score=0.62)
+    merged = suppress(stems(better, worse, stem(94, 100, score=0.5)))
     assert merged.rows.tolist() == [pytest.approx(stem(101, 100, score=0.8))]
 
 
@@ -36,11 +47,11 @@ def test_stems_that_share_a_box_both_survive():
 
 def test_candidates_beyond_the_buffer_are_counted():
     maps = quiet_maps()
-    maps[1][:, 4] = maps[1][:, 9] = 5
+    maps[1][:, 4] = maps[1][:, FIRST_CLASS] = 5
     assert decode(maps).overflow == 3 * 26 * 26 - MAX_CANDIDATES
 
 
-@pytest.mark.parametrize("fault", [{"objectness": np.nan}, {"size": (np.inf, 0)}, {"classes": (np.nan, 0)}])
+@pytest.mark.parametrize("fault", [{"objectness": np.nan}, {"size": (np.inf, 0)}, {"classes": (np.nan, 0, 0)}])
 def test_nan_is_a_fault_and_not_an_empty_belt(fault):
     with pytest.raises(StemlineError, match="NaN"):
         decode(put(quiet_maps(), 2, 0, 1, 1, **fault)).checked()

@@ -1,13 +1,17 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stemline.detect.card import GRIP
+from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import load_model, open_model, seal
 from stemline.errors import StemlineError
 
@@ -36,7 +40,7 @@ def test_damage_anywhere_in_the_metadata_is_noticed(model):
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
-@pytest.mark.parametrize(("change", "message"), [({"version": 2}, "has format 2"), ({"mm_per_px": -1.0}, "mm_per_px")])
+@pytest.mark.parametrize(("change", "message"), [({"version": 3}, "has format 3"), ({"mm_per_px": -1.0}, "mm_per_px")])
 def test_a_card_that_cannot_be_used_is_named(model, change, message):
     content = seal(onnx.load_model_from_string(model.content), model.card.model_copy(update=change))
     with pytest.raises(StemlineError, match=message):
@@ -57,3 +61,16 @@ def test_the_daemon_loads_neither_torch_nor_a_runtime_that_reports_home():
     )
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment).split() == ["False", "1"]
+
+
+def test_a_model_of_format_1_gives_the_answers_it_always_gave(short_belt):
+    path, tile = Path(__file__).parents[1] / "data/format-1.onnx", short_belt.picture[1000:1832:2, :832:2]
+    model = load_model(path)
+    assert (model.card.classes, model.card.stem_classes, model.card.score_threshold) == (("stem",), 1, 0.56)
+    onnx.checker.check_model(model.content, full_check=True)
+    as_stored = CpuDetector(replace(model, content=path.read_bytes()))
+    for old, new in zip(as_stored.maps(tile), CpuDetector(model).maps(tile), strict=True):
+        assert np.allclose(np.delete(new.reshape(3, 12, -1), GRIP, 1), old.reshape(3, 10, -1), atol=1e-4)
+    (found,) = CpuDetector(model).submit(tile, (0,))().tiles
+    assert len(found)
+    assert found.grip == pytest.approx((found.butt + found.base) / 2, abs=1e-3)

@@ -10,6 +10,7 @@ from stemline.errors import StemlineError, StoppedError
 from stemline.gpu.engine import build_plan, to_half
 from stemline.gpu.kernels import compile_kernels
 from stemline.gpu.launcher import KERNELS
+from tests.support.networks import untrained
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -30,6 +31,13 @@ def test_the_half_graph_has_half_weights_between_the_same_input_and_outputs(mode
 def test_tensorrt_rtx_builds_an_sm75_engine_from_the_bundled_model(model, precision, bytes_per_weight):
     plan = build_plan(pytest.importorskip("tensorrt_rtx"), model, precision, Event(), rtx_target="SM75")
     assert len(plan) > 0.9 * bytes_per_weight * len(model.content) / 4
+
+
+@pytest.mark.parametrize("network", ["paper", "darknet53"])
+def test_the_large_networks_build_too(network):
+    model = untrained(network)[1]
+    plan = build_plan(pytest.importorskip("tensorrt_rtx"), model, "FP16", Event(), rtx_target="SM75")
+    assert len(plan) > 0.9 * len(model.content) / 2
 
 
 def test_a_build_can_be_cancelled(model):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stemline.belt.tiling import TILE_PX
+from stemline.detect.card import FIRST_CLASS
 from stemline.detect.decode import Decoder
 from stemline.gpu.kernels import compile_kernels
 from stemline.gpu.launcher import MAX_BATCH, Launcher
@@ -36,20 +37,20 @@ def ties():
 def all_tied_and_too_many():
     maps = quiet_maps()
     for head in maps:
-        head[:, 4] = head[:, 9] = 30
+        head[:, 4] = head[:, FIRST_CLASS] = 30
         head[:, 6], head[:, 8] = -0.37, 0.37
     return maps
 
 
 def huge():
-    maps = put(quiet_maps(), 2, 2, 6, 6, size=(90, 1e30), ends=(1e9, -1e9, 0.5, 0.5))
+    maps = put(quiet_maps(), 2, 2, 6, 6, size=(90, 1e30), ends=(1e9, -1e9, 0.5, 0.5), grip=(7, -0.2))
     return put(put(maps, 2, 1, 6, 6, size=(3, 3), objectness=4), 0, 0, 0, 0, size=(-1e30, -90), objectness=3)
 
 
 def not_numbers():
     maps = put(put(quiet_maps(), 0, 0, 3, 3), 0, 1, 3, 3, objectness=np.nan)
     put(put(maps, 1, 0, 3, 3, centre=(np.nan, 0)), 1, 1, 3, 3, objectness=np.inf)
-    return put(put(maps, 2, 0, 3, 3, classes=(1, np.nan)), 2, 1, 3, 3, objectness=-np.inf)
+    return put(put(maps, 2, 0, 3, 3, classes=(1, np.nan, 0)), 2, 1, 3, 3, objectness=-np.inf)
 
 
 CASES = {
@@ -57,7 +58,7 @@ CASES = {
     "ties": (lambda: [ties()], lambda found: 1 < len(found.tiles[0]) < 21),
     "huge boxes": (lambda: [huge()], lambda found: found.tiles[0].xyxy.max() > 10_000),
     "no length": (
-        lambda: [put(put(quiet_maps(), 0, 0, 3, 3, ends=(0,) * 4), 0, 1, 3, 3, ends=(0,) * 4)],
+        lambda: [put(put(quiet_maps(), 0, 0, 3, 3, ends=(0,) * 4, size=(0.6, 0.6)), 0, 1, 3, 3, ends=(0,) * 4)],
         lambda found: len(found.tiles[0]) == 1,
     ),
     "more than the buffer holds": (lambda: [noisy_maps(0, -2), quiet_maps()], lambda found: found.overflow > 500),

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from stemline.belt.blocks import Block, PixelSize
-from stemline.belt.detections import Detections, Findings
+from stemline.belt.detections import COLUMNS, POINTS, Detections, Findings
 from stemline.belt.tiling import STRIDE_PX, TILE_PX
 from stemline.daemon.pipeline import Pipeline
 from stemline.sources.source import Source
@@ -17,11 +17,11 @@ def stem(x, y, length=60, heading_deg=0, score=0.9, class_index=0):
     turn = np.radians(heading_deg)
     half = np.array([np.sin(turn), np.cos(turn)]) * length / 2
     centre, reach = np.array([x, y]), np.abs(half) + 4
-    return [*(centre - reach), *(centre + reach), *(centre - half), *(centre + half), score, class_index]
+    return [*(centre - reach), *(centre + reach), *(centre - half), *(centre + half), *centre, score, class_index]
 
 
 def stems(*rows):
-    return Detections(np.array(rows, float).reshape(-1, 10))
+    return Detections(np.array(rows, float).reshape(-1, COLUMNS))
 
 
 class PerfectDetector:
@@ -40,7 +40,7 @@ class PerfectDetector:
         found = self.truth.moved(offset=(-left, -top))
         found = found[(found.xyxy[:, 2:] > 0).all(1) & (found.xyxy[:, :2] < TILE_PX).all(1)]
         found = found.moved(offset=tuple(self.rng.uniform(-self.jitter_px, self.jitter_px, 2)))
-        found.rows[:, :8] = found.rows[:, :8].clip(0, TILE_PX)
+        found.rows[:, POINTS] = found.rows[:, POINTS].clip(0, TILE_PX)
         return found
 
     def close(self):

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from stemline.detect.card import Card
+from stemline.detect.card import FIRST_CLASS, Card
 
 CARD = Card(
-    classes=("stem", "stalk"),
+    network="small",
+    classes=("stem", "stalk", "stone"),
+    stem_classes=2,
     anchors=[(10 * size, 20 * size) for size in range(1, 10)],
     centre_stretch=3,
     mm_per_px=1.5,
@@ -22,8 +24,13 @@ def quiet_maps():
     return maps
 
 
-def put(maps, head, anchor, row, column, centre=(0, 0), size=(0, 0), objectness=5, ends=(0, -1, 0, 1), classes=(9, 0)):
-    maps[head][anchor, :, row, column] = [*centre, *size, objectness, *ends, *classes]
+SURE_STEM = {
+    "centre": (0, 0), "size": (0, 0), "objectness": 5, "ends": (0, -1, 0, 1), "grip": (0, 0), "classes": (9, 0, 0),
+}  # fmt: skip
+
+
+def put(maps, head, anchor, row, column, **fields):
+    maps[head][anchor, :, row, column] = np.hstack(list((SURE_STEM | fields).values()))
     return maps
 
 
@@ -32,5 +39,5 @@ def noisy_maps(seed, objectness):
     maps = [rng.normal(0, 0.7, head.shape).astype(np.float32) for head in quiet_maps()]
     for head in maps:
         head[:, 4] = rng.normal(objectness, 2, head[:, 4].shape)
-        head[:, 9:] += 3
+        head[:, FIRST_CLASS:] += 3
     return maps

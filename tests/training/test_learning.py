@@ -1,95 +1,114 @@
+"""Samples, the loss and the recipes."""
+
+from dataclasses import replace
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from stemline.detect.card import slot_table
+from stemline.belt.detections import POINTS
+from stemline.detect.card import ENDS, FIRST_CLASS, OBJECTNESS, slot_table
 from stemline.detect.decode import Decoder
-from stemline.detect.model import load_model
-from stemline.errors import StemlineError
-from stemline.training import fit as fitting
-from stemline.training.drawn import Studio
+from stemline.training.anchors import fit_anchors
+from stemline.training.crops import paper_view, varied_view
+from stemline.training.drawn import drawn_samples
+from stemline.training.learner import Learner, pictures_of
 from stemline.training.loss import Targets, assign, decode_points
+from stemline.training.recipes import DefaultRecipe, PaperRecipe
+from stemline.training.sample import Sample
 from tests.support.belts import stem
 from tests.support.heads import CARD, put, quiet_maps
-from tests.support.processes import refusal, stemline
 
 SLOTS = torch.from_numpy(slot_table(CARD.anchors, 416))
 
 
 def test_training_decodes_a_slot_as_the_detector_does():
-    maps = put(quiet_maps(), 1, 1, 4, 7, centre=(0.4, -1), size=(0.3, -0.2), ends=(0.5, -1, -0.7, 0.9))
+    maps = put(quiet_maps(), 1, 1, 4, 7, centre=(0.4, -1), size=(0.3, -0.2), ends=(0.5, -1, -0.7, 0.9), grip=(0.2, 0.1))
     slot = 3 * 52 * 52 + 26 * 26 + 4 * 26 + 7
     points = decode_points(torch.from_numpy(maps[1][1, :, 4, 7])[None], SLOTS[[slot]], CARD.centre_stretch)
-    assert points.ravel().tolist() == pytest.approx(Decoder(CARD).findings([maps]).tiles[0].rows[0, :8], abs=1e-3)
+    assert points.ravel().tolist() == pytest.approx(Decoder(CARD).findings([maps]).tiles[0].rows[0, POINTS], abs=1e-3)
 
 
 def test_two_stems_with_the_same_box_are_both_learnt():
-    points = torch.tensor([stem(100, 100, 60, heading)[:8] for heading in (45, 135)]).reshape(2, 4, 2).float()
-    targets = Targets(torch.zeros(2, dtype=torch.long), points, torch.ones(2))
+    points = torch.tensor([stem(100, 100, 60, heading)[POINTS] for heading in (45, 135)]).reshape(2, 5, 2).float()
+    targets = Targets(torch.zeros(2, dtype=torch.long), points, torch.ones(2), torch.zeros(2, dtype=torch.long))
     stems, slots, answers = assign(torch.zeros(1, len(SLOTS), CARD.fields), SLOTS, targets, 3)
     assert set(stems[answers].tolist()) == {0, 1}
     assert len(set(slots.tolist())) == len(slots)
 
 
-def test_labels_follow_the_picture_when_it_is_turned():
+def test_drawn_labels_follow_the_picture_when_it_is_turned():
     checked = 0
-    for sample in islice(Studio(0).samples(256), 40):
-        for (low, high, butt, base), visible in zip(sample.points, sample.visible, strict=True):
+    for sample in islice(drawn_samples(256, 0), 40):
+        for (low, high, butt, base, grip), visible in zip(sample.points, sample.visible, strict=True):
             if visible == 1:
                 assert (low <= np.minimum(butt, base)).all()
                 assert (np.maximum(butt, base) <= high).all()
-                x, y = (butt / 4).astype(int)
                 checked += 1
-                assert sample.maps[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2, 0].any()
+                for x, y in (np.array([butt, grip]) / 4).astype(int):
+                    assert sample.maps[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2, 0].any()
     assert checked > 30
 
 
-def test_the_network_can_overfit_a_few_crops(model):
+@given(st.integers(0, 999), st.integers(70, 900), st.integers(70, 900), st.sampled_from([varied_view, paper_view]))
+def test_labels_follow_the_picture_through_any_crop(seed, width, height, view):
+    picture = np.zeros((height, width, 3), np.uint8)
+    picture[20:60, 30:60] = 255
+    picture[20:32, 30:42] = 0
+    points = np.array([[(30, 20), (60, 60), (36, 26), (54, 54), (45, 40)]], float)
+    sample = view(np.random.default_rng(seed), Sample(picture, points, np.ones(1), np.zeros(1, int)), 256)
+    assert sample.picture.shape == (256, 256, 3)
+    if sample.visible[0] == 1:
+        low, high, butt, base, _ = sample.points[0]
+        brightness = [cv2.getRectSubPix(sample.picture, (1, 1), point.tolist()).mean() for point in (butt, base)]
+        assert brightness[0] < 40 < 90 < brightness[1]
+        assert (low < np.minimum(butt, base)).all()
+        assert (np.maximum(butt, base) < high).all()
+
+
+def test_unknown_ends_teach_nothing():
+    samples = list(islice(drawn_samples(128, 1), 4))
+    boxes_only = [replace(each, points=each.points * np.float32([[1], [1], *[[np.nan]] * 3])) for each in samples]
+    (learner := Learner(CARD))(boxes_only)[0].backward()
+    gradients = torch.stack([head.bias.grad.view(3, -1) for head in learner.network.heads])
+    assert gradients.isfinite().all()
+    assert gradients[..., : ENDS.start].any()
+    assert not gradients[..., ENDS].any()
+
+
+def test_the_network_can_overfit_a_few_crops_and_their_classes(model):
     torch.manual_seed(0)
-    samples = list(islice(Studio(1).samples(128, uses_per_scene=1), 4))
-    learner = fitting.Learner(model.card)
-    optimisers, losses = learner.optimisers(), []
+    drawn = islice(drawn_samples(128, 1, uses_per_scene=1), 4)
+    samples = [replace(sample, classes=sample.classes + index % 3) for index, sample in enumerate(drawn)]
+    learner = Learner(model.card.model_copy(update={"classes": CARD.classes}))
+    optimisers, losses = DefaultRecipe(80, False).optimisers(learner), []
     for _ in range(80):
         learner.zero_grad()
-        (loss := learner(samples)).backward()
+        (loss := sum(learner(samples))).backward()
         losses.append(loss.item())
         for optimiser in optimisers:
             optimiser.step()
     assert losses[-1] < losses[0] / 4
+    fields = torch.cat(
+        [head.unflatten(1, (3, -1)).movedim(2, -1).flatten(1, 3) for head in learner.network(pictures_of(samples))], 1
+    )
+    surest = fields[range(4), fields[..., OBJECTNESS].argmax(1)]
+    assert surest[:, FIRST_CLASS:].argmax(1).tolist() == [0, 1, 2, 0]
 
 
-def test_an_interrupted_run_resumes_and_another_runs_checkpoint_is_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "CHECKPOINT_STEPS", 2)
-    steps, interrupt_at = [], [3]
-
-    def rate_share(step, _):
-        if step in interrupt_at:
-            raise KeyboardInterrupt
-        steps.append(step)
-        return 0.1
-
-    monkeypatch.setattr(fitting, "rate_share", rate_share)
-    with pytest.raises(KeyboardInterrupt):
-        fitting.fit(model.card, 5, 0, tmp_path / "checkpoint")
-    steps.clear()
-    interrupt_at.clear()
-    fitting.fit(model.card, 5, 0, tmp_path / "checkpoint")
-    assert sorted(set(steps)) == [2, 3, 4]
-    with pytest.raises(StemlineError, match="from another run"):
-        fitting.fit(model.card.model_copy(update={"trained_on": "else"}), 5, 0, tmp_path / "checkpoint")
+@pytest.mark.parametrize(
+    ("epochs", "share"),
+    [([5, 4, 4.5, 3, 3.5], 1), ([5, 4, 4.5, 4.2], 0.6), ([5, 6, 6, 6], 0.6), ([5, 6, 6, 6, 6], 0.36)],
+)
+def test_the_papers_rate_falls_when_the_loss_has_not_fallen_twice_running(epochs, share):
+    assert PaperRecipe(100, 2).rate_share([*np.repeat(epochs, 2), 9]) == pytest.approx(share)
 
 
-def test_one_command_makes_a_model_and_makes_the_same_one_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    for name in ("a.onnx", "b.onnx"):
-        result = stemline("train", "simulator", "--out", tmp_path / name, "--steps", 3, "--seed", 7)
-        assert result.returncode == 0, result.stderr
-    first, second = (load_model(path) for path in sorted(tmp_path.iterdir()))
-    assert first.card.trained_on == "the simulator, 3 steps, seed 7"
-    assert first.content == second.content
-
-
-def test_an_output_that_cannot_be_written_is_refused_before_training(tmp_path):
-    assert "folder that exists" in refusal(stemline("train", "simulator", "--out", tmp_path / "no/m.onnx"))
+def test_anchors_fit_even_one_box_and_grow_from_grid_to_grid():
+    assert np.array(fit_anchors(np.array([[30.0, 30.0]]))) == pytest.approx(np.full((9, 2), 30), rel=0.11)
+    areas = np.prod(fit_anchors(np.random.default_rng(0).uniform(10, 200, (300, 2))), 1)
+    assert (np.diff(areas) >= 0).all()

@@ -1,0 +1,110 @@
+"""Pairs findings with labels as COCO does, and sums them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stemline.arrays import Floats, Mask
+from stemline.belt.detections import Detections, box_iou
+from stemline.labels.labelled import Labelled
+
+IOUS = np.linspace(0.5, 0.95, 10)
+RECALLS = np.linspace(0, 1, 101)
+NO_LABEL = -1
+FALSE_PICK_COST = 2
+"""In misses: a missed stem only rides on, while a false pick has the robot grip a blade or the belt."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One picture's findings, best first. A difficult label may be found or not, and counts neither way."""
+
+    example: Labelled
+    found: Detections
+    classes: Sequence[str]  # the names of the findings' class indices
+
+    @cached_property
+    def names(self) -> Floats:
+        return np.array(self.classes, object)[self.found.class_index]
+
+    @cached_property
+    def labels(self) -> Floats:
+        """(IoU thresholds, findings): the label that each finding takes, or NO_LABEL."""
+        iou = box_iou(self.found.xyxy, self.example.xyxy) * (
+            self.names[:, None] == np.array(self.example.classes, object)
+        )
+        labels = np.full((len(IOUS), len(self.found)), NO_LABEL)
+        free = np.ones((len(IOUS), len(self.example.classes)), bool)
+        for finding in np.flatnonzero((iou >= IOUS[0]).any(1)):
+            merit = (iou[finding] + ~self.example.difficult) * (free & (iou[finding] >= IOUS[:, None]))
+            (levels,) = merit.any(1).nonzero()
+            labels[levels, finding] = best = merit[levels].argmax(1)
+            free[levels, best] = False
+        return labels
+
+    @property
+    def right(self) -> Mask:
+        return np.append(~self.example.difficult, False)[self.labels]
+
+    @property
+    def wrong(self) -> Mask:
+        return np.asarray(self.labels == NO_LABEL)
+
+    @property
+    def missed(self) -> Mask:
+        return np.asarray(~self.example.difficult & ~np.isin(np.arange(len(self.example.classes)), self.labels[0]))
+
+    def heading_errors_deg(self) -> Floats:
+        """For the right findings whose label has both ends."""
+        hits = self.right[0] & self.found.has_ends
+        true_run = np.diff(self.example.points[self.labels[0, hits], 2:], axis=1)[:, 0]
+        turns = np.angle(((self.found.base - self.found.butt)[hits] @ [1, 1j]) * (true_run @ [1, -1j]), deg=True)
+        return np.asarray(np.abs(turns[np.isfinite(turns)]))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The findings of one class or of all, best first, and the number of labels that they had to find."""
+
+    scores: Floats
+    right: Mask  # (IoU thresholds, findings)
+    wrong: Mask
+    wanted: int
+
+    @staticmethod
+    def of(outcomes: Sequence[Outcome], name: str | None = None) -> "Tally":
+        scores = np.concatenate([outcome.found.score for outcome in outcomes])
+        order = np.argsort(-scores, kind="stable")
+        if name is not None:
+            order = order[np.concatenate([outcome.names for outcome in outcomes])[order] == name]
+        right, wrong = (np.hstack([getattr(each, key) for each in outcomes])[:, order] for key in ("right", "wrong"))
+        labels = (pair for each in outcomes for pair in zip(each.example.classes, each.example.difficult, strict=True))
+        return Tally(scores[order], right, wrong, sum(name in (None, own) and not hard for own, hard in labels))
+
+    def precisions(self) -> Floats:
+        """(IoU thresholds, RECALLS): the best precision at that recall or beyond."""
+        curves = []
+        for right, wrong in zip(self.right.cumsum(1), self.wrong.cumsum(1), strict=True):
+            best = np.maximum.accumulate(np.append(right / np.maximum(right + wrong, 1), 0)[::-1])[::-1]
+            curves.append(best[np.searchsorted(right / self.wanted, RECALLS)])
+        return np.array(curves)
+
+    def counts(self, threshold: float = 0) -> tuple[int, int, int]:
+        """Right, wrong and missed, at IoU 0.5."""
+        right, wrong = (int(flags[0, self.scores >= threshold].sum()) for flags in (self.right, self.wrong))
+        return right, wrong, self.wanted - right
+
+
+def tallies_by_class(outcomes: Sequence[Outcome]) -> dict[str, Tally]:
+    """Only classes that have labels to find, as in COCO."""
+    names = sorted({name for outcome in outcomes for name in outcome.example.classes})
+    return {name: tally for name in names if (tally := Tally.of(outcomes, name)).wanted}
+
+
+def best_threshold(outcomes: Sequence[Outcome]) -> float:
+    """The middle of the scores at which misses and false findings together cost least."""
+    tally, thresholds = Tally.of(outcomes), np.arange(0.1, 0.9, 0.01)
+    errors = np.array([tally.counts(threshold) for threshold in thresholds]) @ (0, FALSE_PICK_COST, 1)
+    return round(float(np.median(thresholds[errors <= 1.03 * errors.min()])), 2)

@@ -1,0 +1,84 @@
+"""Runs a model over labelled pictures."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from tqdm import tqdm
+
+from stemline.belt.detections import Detector
+from stemline.detect.card import Card
+from stemline.detect.model import Model
+from stemline.detect.photo import detect_photo
+from stemline.errors import StemlineError
+from stemline.evaluation.scores import Outcome, Tally, tallies_by_class
+from stemline.labels.labelled import Labelled
+
+log = logging.getLogger(__name__)
+
+FAINT_SCORE = 0.02
+"""Average precision ranks findings from this score up."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    outcomes: list[Outcome]
+    ms_per_picture: float  # the median, from decoded pixels to findings
+
+
+def require_objects(examples: Sequence[Labelled], root: Path, split: str) -> None:
+    if all(example.difficult.all() for example in examples):
+        raise StemlineError(f"the {split} split of {root} has no objects, or only difficult ones")
+
+
+def names_in_labels(card: Card, examples: Sequence[Labelled]) -> Sequence[str]:
+    """The model's classes, as the labels call them. Where each side has only one, that is the same class."""
+    labelled = sorted({name for example in examples for name in example.classes})
+    if len(labelled) == len(card.classes) == 1 and labelled[0] != card.classes[0]:
+        log.info("the labels' class %r is taken to be the model's %r", labelled[0], card.classes[0])
+        return labelled
+    if unknown := [name for name in labelled if name not in card.classes]:
+        mismatch = f"the model knows {', '.join(card.classes)}, but not the labels' {', '.join(unknown)}"
+        if unknown == labelled:
+            raise StemlineError(mismatch)
+        log.warning("%s; those count as missed", mismatch)
+    return card.classes
+
+
+def try_on(examples: Sequence[Labelled], detector: Detector, classes: Sequence[str], mm_per_px: float) -> Trial:
+    outcomes, times_s = [], []
+    for example in tqdm(examples, "detecting", unit="picture", delay=2, mininterval=2):
+        picture, started_s = example.load(), time.perf_counter()
+        found = detect_photo(detector, picture, example.pixel, mm_per_px)
+        times_s.append(time.perf_counter() - started_s)
+        outcomes.append(Outcome(example, found, classes))
+    return Trial(outcomes, 1000 * float(np.median(times_s)))
+
+
+def figures(model: Model, faint: Trial, real: Trial) -> dict[str, Any]:
+    """Average precision from the trial at FAINT_SCORE; the rest from the one at the model's own threshold."""
+    curves = {name: tally.precisions() for name, tally in tallies_by_class(faint.outcomes).items()}
+    right, wrong, missed = Tally.of(real.outcomes).counts()
+    turns_deg = np.concatenate([outcome.heading_errors_deg() for outcome in real.outcomes])
+    weights = onnx.load_model_from_string(model.content).graph.initializer
+    return {
+        "pictures": len(real.outcomes),
+        "objects": right + missed,
+        "ap50": round(float(np.mean([curve[0] for curve in curves.values()])), 4),
+        "ap50_95": round(float(np.mean(list(curves.values()))), 4),
+        "ap50_by_class": {name: round(float(curve[0].mean()), 4) for name, curve in curves.items()},
+        "score_threshold": model.card.score_threshold,
+        "precision": round(right / max(right + wrong, 1), 4),
+        "recall": round(right / (right + missed), 4),
+        "heading_p95_deg": round(float(np.percentile(turns_deg, 95)), 1) if len(turns_deg) else None,
+        "size_mb": round(model.path.stat().st_size / 1e6, 2),
+        "weights": sum(math.prod(entry.dims) for entry in weights),
+        "ms_per_picture": round(real.ms_per_picture, 2),
+        "pictures_per_s": round(1000 / real.ms_per_picture, 1),
+    }

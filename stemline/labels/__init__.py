@@ -1,0 +1,1 @@
+"""Reads folders of labelled pictures: Pascal VOC and YOLO text."""

@@ -1,0 +1,89 @@
+"""Reads the splits of a labelled folder, and refuses it with all its problems at once."""
+
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from tqdm import tqdm
+
+from stemline.errors import StemlineError
+from stemline.labels.labelled import Frame, Labelled, check_labels
+from stemline.labels.layout import Entry, Layout
+from stemline.labels.marks import LabelFile
+from stemline.labels.remarks import Remarks
+from stemline.labels.splits import Splits
+from stemline.labels.voc import read_voc
+from stemline.labels.yolo import read_names, read_yolo
+from stemline.sources.photos import read_photo
+
+log = logging.getLogger(__name__)
+
+MAX_DECODERS = 4
+
+
+def _decoded_size(entry: Entry) -> tuple[int, int]:
+    if not entry.pictures:
+        raise StemlineError(f"{entry.labels[0]}: there is no picture of that name")
+    if twins := next((paths for paths in (entry.pictures, entry.labels) if len(paths) > 1), None):
+        raise StemlineError(f"{entry.labels[0]}: {' and '.join(map(str, twins))} have one name; remove or rename one")
+    height, width = read_photo(entry.pictures[0]).shape[:2]
+    return width, height
+
+
+class _Reader:
+    def __init__(self, layout: Layout, remarks: Remarks, drawn_in: Frame | None) -> None:
+        self._layout, self._remarks, self._drawn_in = layout, remarks, drawn_in
+        self._names_for = cache(self._find_names)
+
+    def _find_names(self, folder: Path) -> dict[int, str] | None:
+        """labelImg's classes.txt beside the labels, or else the nearest list of names above them."""
+        lists = [path for path in self._layout.others if path.name == "classes.txt" or path.suffix == ".names"]
+        lists += self._layout.descriptions()
+        above = [path for place in (folder, *folder.parents) for path in lists if path.parent == place]
+        for path in [*above, *lists][:1]:
+            with self._remarks.about(path):
+                return read_names(path)
+        if not lists:
+            log.warning("%s has no classes.txt or data.yaml, so its classes are named by number", folder)
+        return None
+
+    def _labels(self, path: Path) -> LabelFile:
+        return read_voc(path) if path.suffix.lower() == ".xml" else read_yolo(path, self._names_for(path.parent))
+
+    def _example(self, entry: Entry, decoding: Future[tuple[int, int]]) -> Labelled | None:
+        source, size_px = entry.labels[0], None
+        with self._remarks.about(entry.pictures[0] if len(entry.pictures) == 1 else source):
+            size_px = decoding.result()
+        with self._remarks.about(source):
+            labels = self._labels(source)
+            return size_px and check_labels(labels, source, entry.pictures[0], size_px, self._drawn_in)
+        return None
+
+    def read(self, entries: Sequence[Entry], split: str) -> list[Labelled]:
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_DECODERS))
+        try:
+            sizes = [pool.submit(_decoded_size, entry) for entry in entries]
+            progress = tqdm(entries, f"checking {split}", unit="picture", delay=2, mininterval=1)
+            return list(filter(None, map(self._example, progress, sizes)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def read_folder(root: Path, wanted: Sequence[str], drawn_in: Frame | None = None) -> list[list[Labelled]]:
+    """The pictures of each wanted split. No other split's files are opened."""
+    layout, remarks = Layout(root), Remarks()
+    if not any(entry.labels for entry in layout.entries.values()):
+        raise StemlineError(f"{root} holds no label files; expected an .xml or a .txt with the name of each picture")
+    splits, reader = Splits(layout, remarks), _Reader(layout, remarks, drawn_in)
+    names = {split: splits.names(split) for split in wanted}
+    if {"train", "val"} <= names.keys():
+        splits.check_apart(names["train"], names["val"])
+    examples = [reader.read([layout.entries[name] for name in names[split]], split) for split in wanted]
+    for split in wanted:
+        if not names[split]:
+            remarks.problem(root, f"its {split} split has no labelled pictures")
+    remarks.tell(root)
+    return examples

@@ -1,0 +1,84 @@
+"""A picture with its objects, checked against its real size and orientation."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from stemline.arrays import Floats, Image, Mask
+from stemline.belt.blocks import PixelSize
+from stemline.errors import StemlineError
+from stemline.labels.marks import LabelFile
+from stemline.sources.photos import exif_orientation, read_photo
+
+log = logging.getLogger(__name__)
+
+Frame = Literal["upright", "stored"]
+TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+"""What each EXIF orientation does to the stored pixels, in order: swap x and y, mirror x, mirror y."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    name: str
+    load: Callable[[], Image]  # upright
+    size_px: tuple[int, int]
+    points: Floats  # (objects, 4, 2): the box's two corners, then butt and base, which are NaN if unknown
+    classes: tuple[str, ...]
+    difficult: Mask
+    pixel: PixelSize | None = None  # None for a photo that is fitted whole to a tile
+
+    @property
+    def xyxy(self) -> Floats:
+        return self.points[:, :2].reshape(-1, 4)
+
+
+def _frame_drawn_in(labels: LabelFile, points: Floats, upright: Floats, stored: Floats) -> Frame | None:
+    """Some tools turn a photo as its EXIF data says before they show it, and some do not."""
+    frames: dict[Frame, Floats] = {"upright": upright, "stored": stored}
+    holding = [frame for frame, size in frames.items() if (points[:, :2].mean(1) <= size).all()]
+    stated = [frame for frame, size in frames.items() if labels.size_px == tuple(size)]
+    likely = [frame for frame in holding or frames if frame in stated or len(stated) != 1]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _upright_points(labels: LabelFile, picture: Path, size: Floats, drawn_in: Frame | None) -> Floats:
+    points = np.array([(mark.low, mark.high, mark.butt, mark.base) for mark in labels.marks]).reshape(-1, 4, 2)
+    if len(points) and (turn := TURNS.get(orientation := exif_orientation(picture))):
+        stored = size[::-1] if turn[0] else size
+        if not (drawn_in := drawn_in or _frame_drawn_in(labels, points, size, stored)):
+            raise StemlineError(
+                f"{picture.name} is turned by EXIF orientation {orientation}, and nothing shows whether its boxes were"
+                " drawn before or after that; pass --exif upright if the tool showed it upright, or else --exif stored"
+            )
+        if drawn_in == "stored":
+            points = points * (stored if labels.in_shares else 1)
+            points = points[..., ::-1] if turn[0] else points
+            points = np.where(turn[1:], size - points, points)
+            points[:, :2] = np.sort(points[:, :2], axis=1)
+            return np.asarray(points)
+    return np.asarray(points * (size if labels.in_shares else 1))
+
+
+def check_labels(
+    labels: LabelFile, source: Path, picture: Path, size_px: tuple[int, int], drawn_in: Frame | None
+) -> Labelled:
+    """Clips boxes to the picture, and drops those that repeat or have no area in it."""
+    size = np.array(size_px)
+    points = _upright_points(labels, picture, size, drawn_in)
+    points[:, :2] = points[:, :2].clip(0, size)
+    points[:, 2:][((points[:, 2:] < 0) | (points[:, 2:] > size)).any(2)] = np.nan
+    with_area = np.flatnonzero((points[:, 1] > points[:, 0]).all(1)).tolist()
+    # Two stems that cross can share a box, so the ends count too.
+    kept = sorted({(labels.marks[at].name, points[at].tobytes()): at for at in reversed(with_area)}.values())
+    if empty := len(points) - len(with_area):
+        log.warning("%s: dropped %d box(es) with no area in the picture", source, empty)
+    if repeated := len(with_area) - len(kept):
+        log.warning("%s: dropped %d box(es) given twice", source, repeated)
+    classes = tuple(labels.marks[at].name for at in kept)
+    difficult = np.array([labels.marks[at].difficult for at in kept], bool)
+    return Labelled(str(picture), partial(read_photo, picture), size_px, points[kept], classes, difficult)

@@ -1,0 +1,63 @@
+"""What one label file says, in any format."""
+
+import math
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from stemline.errors import StemlineError
+
+MAX_BYTES = 4 << 20
+UNKNOWN = (math.nan, math.nan)
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One object. Points are x, y from the picture's corner."""
+
+    name: str
+    low: Point
+    high: Point
+    butt: Point = UNKNOWN
+    base: Point = UNKNOWN
+    difficult: bool = False
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    marks: list[Mark]
+    size_px: Point | None = None  # as the file states it, which is often wrong
+    in_shares: bool = False  # of the picture's width and height, rather than in pixels
+
+
+def read_small(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise StemlineError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise StemlineError(f"it cannot be read: {error.strerror}") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = read_small(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise StemlineError("it is not UTF-8; save it in that encoding") from error
+    return text
+
+
+def clean_name(text: str) -> str:
+    """macOS spells accented letters in two code points, and others in one."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def number(text: str | None, what: str) -> float:
+    try:
+        if math.isfinite(value := float(text or "")):
+            return value
+    except ValueError:
+        pass
+    raise StemlineError(f"{what} is missing" if text is None else f"{what} is {text.strip()!r:.40}, not a number")

@@ -1,0 +1,46 @@
+"""Gathers what is wrong with a folder, so that all of it can be told at once."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stemline.errors import StemlineError
+
+log = logging.getLogger(__name__)
+
+
+class Remarks:
+    def __init__(self) -> None:
+        self._problems: dict[str, None] = {}  # a set that keeps its order
+        self._unlabelled: dict[Path, None] = {}
+
+    def problem(self, path: Path, text: str) -> None:
+        self._problems[text if str(path) in text else f"{path}: {text}"] = None
+
+    def unlabelled(self, picture: Path) -> None:
+        self._unlabelled[picture] = None
+
+    @contextmanager
+    def about(self, path: Path) -> Iterator[None]:
+        """Note a failure as that file's problem, and go on after the block."""
+        try:
+            yield
+        except StemlineError as error:
+            self.problem(path, str(error))
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        problems = dict(self._problems)
+        yield
+        self._problems = problems
+
+    def tell(self, root: Path) -> None:
+        if self._unlabelled:
+            log.warning(
+                "passed over %d picture(s) with no label file, such as %s; a background needs one with no objects",
+                len(self._unlabelled),
+                next(iter(self._unlabelled)),
+            )
+        if self._problems:
+            raise StemlineError("\n  ".join([f"{len(self._problems)} problem(s) in {root}:", *self._problems]))

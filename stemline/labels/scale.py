@@ -1,0 +1,39 @@
+"""Tells pictures from the line, which are cut into tiles, from photos, which are fitted whole to one."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stemline.belt.blocks import PixelSize
+from stemline.belt.tiling import TILE_PX
+from stemline.labels.labelled import Labelled
+from stemline.settings import UNCALIBRATED_MM_PER_PX
+
+log = logging.getLogger(__name__)
+
+STRIP_ASPECT = 2.5
+WIDE_PX, SMALL_BOX_PX = 1024, 32
+"""Pictures this large are also from the line if fitting them whole would leave the usual box this small."""
+
+
+def with_scale(examples: Sequence[Labelled], pixel: PixelSize | None) -> list[Labelled]:
+    if pixel:
+        return [replace(example, pixel=pixel) for example in examples]
+    wide = [example for example in examples if max(example.size_px) >= WIDE_PX]
+    boxes_px = [side * TILE_PX / max(each.size_px) for each in wide for side in np.ptp(each.points[:, :2], 1).max(1)]
+    small_boxes = bool(boxes_px) and np.median(boxes_px) < SMALL_BOX_PX
+    assumed, scaled = PixelSize(UNCALIBRATED_MM_PER_PX, UNCALIBRATED_MM_PER_PX), []
+    for example in examples:
+        short, long = sorted(example.size_px)
+        from_line = (long > TILE_PX and long >= STRIP_ASPECT * short) or (small_boxes and long >= WIDE_PX)
+        scaled.append(replace(example, pixel=assumed) if from_line else example)
+    if strips := sum(example.pixel is not None for example in scaled):
+        log.warning(
+            "%d picture(s) look like strips from the line, so they are taken at %g mm/px, as an uncalibrated daemon"
+            " would take them; give the true size with --mm-per-px",
+            strips,
+            assumed.across_mm,
+        )
+    return scaled

@@ -1,0 +1,125 @@
+"""Which pictures train, validate and test."""
+
+import hashlib
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from stemline.errors import StemlineError
+from stemline.labels.layout import Layout, Name, name_of
+from stemline.labels.marks import read_text
+from stemline.labels.remarks import Remarks
+from stemline.labels.yolo import read_yaml
+
+log = logging.getLogger(__name__)
+
+SHARES = {"train": 63, "val": 10, "test": 27}
+SPLIT_NAME = re.compile(r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)\d*", re.IGNORECASE)
+
+
+def deal(names: Iterable[Name], shares: dict[str, int]) -> dict[str, list[Name]]:
+    """Shuffled by a hash of each name: the same on every machine, and adding pictures moves few of the others."""
+    deck = sorted(names, key=lambda name: hashlib.sha256("/".join(name).encode(errors="surrogateescape")).digest())
+    hands, total = {}, len(deck)
+    for split, share in reversed(shares.items()):
+        count = len(deck) if split == "train" else max(round(total * share / sum(shares.values())), 1)
+        hands[split], deck = sorted(deck[:count]), deck[count:]
+    return hands
+
+
+class Splits:
+    """From lists of names, or else from the names of folders, or else dealt."""
+
+    def __init__(self, layout: Layout, remarks: Remarks) -> None:
+        self._layout, self._remarks = layout, remarks
+        self._aliases: dict[str, str] = {}
+        for path in layout.descriptions():
+            with remarks.about(path):
+                self._note_aliases(read_yaml(path))
+        self._lists: dict[str, list[Path]] = defaultdict(list)
+        for path in layout.others:
+            if path.suffix == ".txt" and (path.parent == layout.root or path.parent.name in ("Main", "ImageSets")):
+                self._lists[self._split_called(path.stem) or path.stem].append(path)
+        if "train" not in self._lists and "trainval" in self._lists:
+            self._lists["train"] = self._lists["trainval"]
+        self._given: dict[str, list[Name]] = defaultdict(list)
+        for name in layout.entries:
+            if split := next(filter(None, map(self._split_called, name[:-1])), None):
+                self._given[split].append(name)
+        self._by_file_name = defaultdict(list)
+        for name in layout.entries:
+            self._by_file_name[name[-1]].append(name)
+
+    def _note_aliases(self, description: dict[str, object]) -> None:
+        for split in SHARES:
+            places = description.get(split, [])
+            for place in places if isinstance(places, list) else [places]:
+                if isinstance(place, str) and (name := name_of(PureWindowsPath(place.removesuffix(".txt")).parts)):
+                    self._aliases.setdefault(name[-1], split)
+
+    def _split_called(self, word: str) -> str | None:
+        match = SPLIT_NAME.fullmatch(word)
+        return match[match.lastindex or 0].lower() if match else self._aliases.get(word)
+
+    def _look_up(self, line: str) -> Name:
+        """A line is a bare name, or a path as it was on some other machine."""
+        path = PureWindowsPath(line)
+        for wanted in (name_of(path.parts), name_of([*path.parent.parts, path.stem])):
+            names = self._by_file_name.get(wanted[-1], []) if wanted else []
+            names = [name for name in names if self._layout.entries[name].labels] or names
+            if len(names) > 1:
+                names = [name for name in names if wanted[-len(name) :] == name] or names
+            if len(names) > 1:
+                raise StemlineError(f"it lists {line!r:.80}, which is the name of {len(names)} pictures")
+            if names:
+                return names[0]
+        raise StemlineError(f"it lists {line!r:.80}, but there is no such picture or label file")
+
+    def _stated(self, split: str) -> list[Name]:
+        names = []
+        for path in self._lists.get(split, ()):
+            with self._remarks.about(path):
+                for line in filter(None, map(str.strip, read_text(path).splitlines())):
+                    with self._remarks.about(path):
+                        names.append(self._look_up(line))
+        return list(dict.fromkeys(names)) if split in self._lists else self._given.get(split, [])
+
+    def _has(self, split: str) -> bool:
+        return split in self._lists or split in self._given
+
+    def _labelled(self, names: Iterable[Name]) -> list[Name]:
+        entries, kept = self._layout.entries, []
+        for name in names:
+            if entries[name].labels:
+                kept.append(name)
+            else:
+                self._remarks.unlabelled(entries[name].pictures[0])
+        return kept
+
+    def names(self, split: str) -> list[Name]:
+        if split == "all":
+            return self._labelled(self._layout.entries)
+        if not any(map(self._has, SHARES)):
+            log.info("%s states no split, so its %s pictures are dealt from 63:10:27", self._layout.root, split)
+            return deal(self.names("all"), SHARES)[split]
+        if split != "test" and self._has("train") and not self._has("val"):
+            log.info("%s states no validation split, so a seventh of the training pictures serve", self._layout.root)
+            return deal(self._labelled(self._stated("train")), {key: SHARES[key] for key in ("train", "val")})[split]
+        if not self._has(split):
+            raise StemlineError(
+                f"{self._layout.root} has no {split} split, only {', '.join(filter(self._has, SHARES))}"
+            )
+        names = self._labelled(self._stated(split))
+        if split == "train" and self._lists.get("train") is self._lists.get("trainval", ()):
+            return sorted(set(names) - set(self._stated("val")))
+        return names
+
+    def check_apart(self, train: list[Name], val: list[Name]) -> None:
+        """A picture that is trained on would flatter the figures. Test pictures need not be at hand."""
+        with self._remarks.muted():
+            test = self._stated("test")
+        for first, second, which in ((train, val, "train and val"), (train + val, test, "test and another split")):
+            for name in sorted(set(first) & set(second)):
+                self._remarks.problem(self._layout.root, f"{'/'.join(name)} is in both {which}")

@@ -1,0 +1,119 @@
+"""What there is to learn from: drawn leaves, or a labelled folder."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from stemline.arrays import Floats
+from stemline.belt.tiling import OVERLAP_PX, TILE_PX
+from stemline.detect.model import Model
+from stemline.errors import StemlineError
+from stemline.labels.labelled import Labelled
+from stemline.training.crops import View, at_model_scale, cropped_samples
+from stemline.training.drawn import MM_PER_PX, drawn_samples
+from stemline.training.sample import CLEAR, HIDDEN, Sample, Supply
+from stemline.training.teacher import complete_points
+
+log = logging.getLogger(__name__)
+
+DRAWN_EPOCH_TILES = 1575
+"""The simulator has no end, so its epoch is the size of the paper's training set."""
+LOSS_SAMPLES = 64
+MAX_CLASSES = 200
+STEM_SHARE = 0.2
+"""A class is a kind of stem if the labels or the teacher give ends to this share of its boxes."""
+DIFFICULT_VISIBLE = 0.5
+
+
+@dataclass(frozen=True)
+class Course:
+    title: str
+    fingerprint: str  # changes with the labels; empty for the simulator
+    classes: tuple[str, ...]
+    stem_classes: int
+    mm_per_px: float
+    supply: Supply
+    box_sizes_px: Floats
+    loss_samples: list[Sample]  # held out, like `validation`
+    validation: Sequence[Labelled]
+
+
+def _box_sizes(samples: Sequence[Sample]) -> Floats:
+    return np.concatenate([np.ptp(sample.points[sample.visible >= CLEAR, :2], 1) for sample in samples])
+
+
+def _as_labelled(sample: Sample, name: str) -> Labelled:
+    shown = sample.visible >= HIDDEN
+    classes, difficult = ("stem",) * shown.sum(), sample.visible[shown] < CLEAR
+    return Labelled(name, sample.picture.copy, (TILE_PX, TILE_PX), sample.points[shown, :4], classes, difficult)
+
+
+def drawn_course(steps: int, seed: int) -> Course:
+    count = int(np.clip(steps // 10, 30, 1500))
+    held_out = islice(drawn_samples(TILE_PX, seed, steps + 1, uses_per_scene=1), count)
+    samples = list(tqdm(held_out, "drawing validation tiles", count, unit="tile", mininterval=5))
+    validation = [_as_labelled(sample, f"tile {index}") for index, sample in enumerate(samples)]
+    sizes_px, few = _box_sizes(samples), samples[:LOSS_SAMPLES]
+    return Course("the simulator", "", ("stem",), 1, MM_PER_PX, drawn_samples, sizes_px, few, validation)
+
+
+def _sort_classes(names: Sequence[str], points: Floats) -> tuple[list[str], list[str]]:
+    """Those with ends, and those without."""
+    counts = Counter(names)
+    with_ends = Counter(name for name, own in zip(names, points, strict=True) if np.isfinite(own).all())
+    stems = [name for name in sorted(counts) if with_ends[name] >= STEM_SHARE * counts[name]]
+    for name in sorted(counts):
+        if name in stems:
+            log.info("class %r: %d boxes, %d of them with ends", name, counts[name], with_ends[name])
+        else:
+            log.warning(
+                "class %r: %d boxes that do not look like stems, so its picks will have no heading;"
+                " if they are stems, mark their `butt` and `base` as parts",
+                name,
+                counts[name],
+            )
+    return stems, sorted(counts.keys() - stems)
+
+
+def labelled_course(
+    title: str, train: list[Labelled], val: list[Labelled], view: View, teacher: Model, mm_per_px: float, scratch: Path
+) -> Course:
+    examples, digest = train + val, hashlib.sha256()
+    names = [name for example in examples for name in example.classes]
+    if len(set(names)) > MAX_CLASSES:
+        raise StemlineError(f"the labels name {len(set(names))} classes, and the limit is {MAX_CLASSES}")
+    if untaught := set(names) - {name for example in train for name in example.classes}:
+        log.warning("no training picture shows %s, so the model cannot learn it", ", ".join(sorted(untaught)))
+    pictures = at_model_scale(examples, mm_per_px, scratch)
+    points = []
+    for example, picture in zip(examples, pictures, strict=True):
+        points.append(example.points * picture.shape[1::-1] / example.size_px)
+        digest.update(
+            repr((picture.shape, example.classes)).encode() + points[-1].tobytes() + example.difficult.tobytes()
+        )
+    points = complete_points(teacher, pictures, points)
+    stems, others = _sort_classes(names, np.concatenate(points))
+    classes, wholes = (*stems, *others), []
+    for example, picture, own in zip(examples, pictures, points, strict=True):
+        indices = np.array([classes.index(name) for name in example.classes], np.int64)
+        own[indices >= len(stems), 2:] = np.nan
+        wholes.append(Sample(picture, own, np.where(example.difficult, DIFFICULT_VISIBLE, 1), indices))
+    sizes_px = _box_sizes(wholes[: len(train)])
+    if (too_long := (sizes_px.max(1) > OVERLAP_PX).mean()) > 0.05:
+        log.warning(
+            "%.0f%% of the boxes are longer than the %d px by which tiles overlap, so on a belt they may be cut;"
+            " for use on one, give --mm-per-px and a larger --model-mm-per-px",
+            100 * too_long,
+            OVERLAP_PX,
+        )
+    supply = partial(cropped_samples, wholes[: len(train)], view)
+    few = list(islice(cropped_samples(wholes[len(train) :], view, TILE_PX), min(LOSS_SAMPLES, 8 * len(val))))
+    return Course(title, digest.hexdigest()[:12], classes, len(stems), mm_per_px, supply, sizes_px, few, val)

@@ -1,0 +1,79 @@
+"""Training pictures cut from labelled ones."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from tqdm import tqdm
+
+from stemline.arrays import Floats, Image
+from stemline.belt.tiling import PADDING
+from stemline.detect.photo import resized, scaled_size
+from stemline.labels.labelled import Labelled
+from stemline.simulator.noise import log_uniform
+from stemline.training.sample import Sample, relight, turn
+
+NEAR_AN_OBJECT = 0.6
+"""The share of crops that are sure to hold one; strips are mostly empty belt."""
+
+View = Callable[[Generator, Sample, int], Sample]
+
+
+def at_model_scale(examples: Sequence[Labelled], mm_per_px: float, scratch: Path) -> list[Image]:
+    """Decoded once, into a nameless file in `scratch`, so that they need not fit in memory."""
+    sizes = [scaled_size(example.size_px, example.pixel, mm_per_px) for example in examples]
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for example, size in zip(tqdm(examples, "scaling", unit="picture", delay=2, mininterval=2), sizes, strict=True):
+            file.write(resized(example.load(), size).tobytes())
+        file.flush()
+        pixels = np.asarray(np.memmap(file, np.uint8, "r"))
+    spans = pairwise(np.cumsum([0, *(3 * width * height for width, height in sizes)]))
+    return [pixels[start:end].reshape(*size[::-1], 3) for (start, end), size in zip(spans, sizes, strict=True)]
+
+
+def _window(rng: Generator, whole: Sample, side_px: int, zoom: Floats) -> Sample:
+    """A square of the zoomed picture. It stays inside the picture, or holds all of a side that is too short."""
+    size = np.array(whole.picture.shape[1::-1])
+    span = np.minimum(size, (side_px / zoom).round().clip(1)).astype(int)
+    middle = rng.uniform(0, size)
+    if len(whole.points) and rng.random() < NEAR_AN_OBJECT:
+        middle = whole.points[rng.integers(len(whole.points)), :2].mean(0) + rng.uniform(-0.45, 0.45, 2) * span
+    corner = (middle - span / 2).round().clip(0, size - span).astype(int)
+    shown = np.where(span < size, side_px, (span * zoom).round().clip(1, side_px)).astype(int)
+    part = whole.picture[corner[1] : corner[1] + span[1], corner[0] : corner[0] + span[0]]
+    picture = np.full((side_px, side_px, 3), PADDING, np.uint8)
+    picture[: shown[1], : shown[0]] = cv2.resize(part, tuple(shown.tolist()))
+    points = (whole.points - corner) * shown / span
+    clipped = points.clip(0, shown)
+    inside = (np.ptp(clipped[:, :2], 1) / np.ptp(points[:, :2], 1)).min(1)
+    return Sample(picture, clipped.astype(np.float32), (whole.visible * inside).astype(np.float32), whole.classes)
+
+
+def varied_view(rng: Generator, whole: Sample, side_px: int) -> Sample:
+    zoom = log_uniform(rng, 0.82, 1.22) * np.exp(rng.uniform(-0.1, 0.1, 2)) if rng.random() < 0.7 else np.ones(2)
+    sample = turn(rng, _window(rng, whole, side_px, zoom))
+    return replace(sample, picture=relight(rng, sample.picture)) if rng.random() < 0.5 else sample
+
+
+def paper_view(rng: Generator, whole: Sample, side_px: int) -> Sample:
+    """Half turns, brightness and stretch. The paper does not say how much."""
+    sample = _window(rng, whole, side_px, np.exp(rng.uniform(-0.2, 0.2, 2)))
+    picture, points = cv2.convertScaleAbs(sample.picture, alpha=rng.uniform(0.7, 1.3)), sample.points
+    if rng.random() < 0.5:
+        picture, points = cv2.flip(picture, -1), side_px - points[:, [1, 0, 2, 3, 4]]
+    return replace(sample, picture=picture, points=points)
+
+
+def cropped_samples(wholes: Sequence[Sample], view: View, side_px: int, *seed: int) -> Iterator[Sample]:
+    """Each picture is shown in proportion to its area."""
+    rng = np.random.default_rng([side_px, *seed])
+    areas = np.array([whole.picture.size for whole in wholes])
+    deck = np.repeat(np.arange(len(wholes)), np.ceil(areas / np.median(areas) - 0.5).clip(1).astype(int))
+    while True:
+        for index in rng.permutation(deck):
+            yield view(rng, wholes[index], side_px)

@@ -1,0 +1,166 @@
+"""One training from end to end: the data, the start, the steps, the threshold and the file."""
+
+import logging
+import math
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from stemline.atomic import write_atomically
+from stemline.belt.blocks import PixelSize
+from stemline.belt.tiling import TILE_PX
+from stemline.detect.card import Card, NetworkName
+from stemline.detect.cpu import CpuDetector
+from stemline.detect.model import Model, load_model, open_model, seal
+from stemline.detect.photo import scaled_size
+from stemline.errors import StemlineError
+from stemline.evaluation.charts import write_loss_curves, write_trial_pictures
+from stemline.evaluation.scores import best_threshold
+from stemline.evaluation.trial import FAINT_SCORE, Trial, figures, require_objects, try_on
+from stemline.labels.folder import read_folder
+from stemline.labels.labelled import Frame
+from stemline.labels.scale import with_scale
+from stemline.training.anchors import fit_anchors
+from stemline.training.checkpoint import Checkpoint, History
+from stemline.training.course import DRAWN_EPOCH_TILES, Course, drawn_course, labelled_course
+from stemline.training.crops import paper_view, varied_view
+from stemline.training.drawn import MM_PER_PX
+from stemline.training.fit import fit
+from stemline.training.learner import Learner, pictures_of
+from stemline.training.loss import CENTRE_STRETCH
+from stemline.training.recipes import CROPS, WHOLE_TILES, DefaultRecipe, PaperRecipe, Recipe
+from stemline.training.weights import export, start_from
+
+log = logging.getLogger(__name__)
+
+EPOCHS = 100
+FOLDER_STEPS = (1500, 12000)
+"""The default recipe keeps its epochs within these, which two cores manage in under an hour."""
+SIMULATOR_STEPS = 18000
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the user asked for; None leaves the choice to the defaults."""
+
+    folder: Path | None  # None for the simulator
+    out: Path
+    start: str | None = None
+    network: NetworkName | None = None
+    recipe: Literal["default", "paper"] = "default"
+    steps: int | None = None
+    epochs: int | None = None
+    seed: int = 0
+    pixel: PixelSize | None = None
+    model_mm_per_px: float | None = None
+    drawn_in: Frame | None = None
+
+
+def _starting_model(job: Job) -> Model | None:
+    by_default = job.folder and job.recipe == "default" and job.network in (None, "small")
+    start = job.start or ("bundled" if by_default else "scratch")
+    if start == "scratch":
+        return None
+    model = load_model(None if start == "bundled" else Path(start))
+    if job.network not in (None, model.card.network):
+        raise StemlineError(f"--start {start} holds the `{model.card.network}` network, not `{job.network}`")
+    return model
+
+
+def _recipe(job: Job, epoch_px: int, fine_tuning: bool) -> Recipe:
+    side_px, batch = WHOLE_TILES if job.recipe == "paper" else CROPS
+    per_epoch = epoch_px / (batch * side_px**2)
+    steps = job.steps or math.ceil((job.epochs or EPOCHS) * per_epoch)
+    if job.recipe == "default" and not (job.steps or job.epochs):
+        steps = int(np.clip(steps, *FOLDER_STEPS)) if job.folder else SIMULATOR_STEPS
+    log.info("%d steps, or %.3g epochs", steps, steps / per_epoch)
+    return PaperRecipe(steps, math.ceil(per_epoch)) if job.recipe == "paper" else DefaultRecipe(steps, fine_tuning)
+
+
+def _prepare(job: Job, start: Model | None) -> tuple[Course, Recipe]:
+    if job.folder is None:
+        if job.pixel or job.model_mm_per_px:
+            raise StemlineError(f"the simulator draws at {MM_PER_PX} mm/px; a scale is for a folder of pictures")
+        recipe = _recipe(job, DRAWN_EPOCH_TILES * TILE_PX**2, bool(start))
+        return drawn_course(recipe.steps, job.seed), recipe
+    train, val = read_folder(job.folder, ("train", "val"), job.drawn_in)
+    require_objects(train, job.folder, "train")
+    require_objects(val, job.folder, "val")
+    scaled = with_scale(train + val, job.pixel)
+    train, val = scaled[: len(train)], scaled[len(train) :]
+    mm_per_px = job.model_mm_per_px or (start.card.mm_per_px if start else MM_PER_PX)
+    log.info(
+        "%d pictures to train on and %d to validate; the model's scale is %g mm/px", len(train), len(val), mm_per_px
+    )
+    if not job.model_mm_per_px and any(example.pixel is None for example in scaled):
+        log.warning(
+            "with no --mm-per-px, each photo is fitted to a tile, and the daemon will assume that its longer side"
+            " showed %g mm of belt",
+            TILE_PX * mm_per_px,
+        )
+    epoch_px = sum(math.prod(scaled_size(example.size_px, example.pixel, mm_per_px)) for example in train)
+    teacher = start if start and start.card.stem_classes else load_model()
+    title, view = (
+        f"{len(train)} pictures in {job.folder.resolve().name}",
+        paper_view if job.recipe == "paper" else varied_view,
+    )
+    course = labelled_course(title, train, val, view, teacher, mm_per_px, job.out.parent)
+    return course, _recipe(job, epoch_px, bool(start))
+
+
+def _card(job: Job, course: Course, recipe: Recipe, start: Model | None) -> Card:
+    story = [course.title.encode(errors="replace").decode(), f"{recipe.steps} steps", f"seed {job.seed}"]
+    story += ["the paper's recipe"] * (job.recipe == "paper")
+    story += [f"from a model trained on {start.card.trained_on}"] if start else []
+    return Card(
+        network=start.card.network if start else job.network or "small",
+        classes=course.classes,
+        stem_classes=course.stem_classes,
+        anchors=fit_anchors(course.box_sizes_px, start.card.anchors if start else None),
+        centre_stretch=CENTRE_STRETCH,
+        mm_per_px=course.mm_per_px,
+        score_threshold=FAINT_SCORE,
+        trained_on=", ".join(story),
+    )
+
+
+def _validate(model: Model, course: Course) -> Trial:
+    with closing(CpuDetector(model)) as detector:
+        return try_on(course.validation, detector, model.card.classes, model.card.mm_per_px)
+
+
+def _finish(out: Path, learner: Learner, course: Course, history: History) -> None:
+    graph = export(learner.network)
+    faint = _validate(open_model(out, seal(graph, learner.card)), course)
+    threshold = best_threshold(faint.outcomes)
+    model = open_model(out, seal(graph, learner.card.model_copy(update={"score_threshold": threshold})))
+    real = _validate(model, course)
+    write_atomically(out, model.content)
+    summary = "AP50 {ap50:.3f}; precision {precision:.3f} and recall {recall:.3f} at a threshold of {score_threshold}"
+    log.info("wrote %s; on the validation pictures: %s", out, summary.format_map(figures(model, faint, real)))
+    folder = out.with_name(f"{out.stem}-training")
+    write_loss_curves(folder, history.losses, history.validation)
+    write_trial_pictures(folder, faint, real, threshold)
+
+
+def train(job: Job) -> None:
+    if job.out.is_dir() or not job.out.parent.is_dir():
+        raise StemlineError(f"--out {job.out} must name a file in a folder that exists")
+    tempfile.TemporaryFile(dir=job.out.parent).close()  # fails now, rather than after the training
+    start = _starting_model(job)
+    course, recipe = _prepare(job, start)
+    torch.manual_seed(job.seed)
+    learner = Learner(card := _card(job, course, recipe, start))
+    if start:
+        start_from(start, learner.network, card, pictures_of(course.loss_samples[:16]))
+    marks = [card.trained_on, course.fingerprint, start.checksum[:12] if start else ""]
+    marks += [card.network] * (card.network != "small")
+    checkpoint = Checkpoint(job.out.with_name(f"{job.out.name}.checkpoint"), ", ".join(filter(None, marks)))
+    history = fit(learner, recipe, course.supply, course.loss_samples, job.seed, checkpoint)
+    _finish(job.out, learner, course, history)
+    checkpoint.path.unlink()

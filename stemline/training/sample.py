@@ -1,0 +1,58 @@
+"""One training picture with its answers, and the changes that make it another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from stemline.arrays import Floats, Image
+from stemline.simulator.noise import log_uniform
+from stemline.simulator.surface import lamp_profile, photograph
+
+MAP_STRIDE = 4
+CLEAR, PLACEABLE, HIDDEN = 0.7, 0.4, 0.15
+"""Of a stem that shows less than these shares: finding it is optional; its place is not taught; it is absent."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    picture: Image
+    points: Floats  # (objects, 5, 2): the box's two corners, then butt, base and grip, which are NaN if unknown
+    visible: Floats  # the share of each object that shows
+    classes: Floats
+    maps: Image | None = None  # at MAP_STRIDE: where stems show, and where one leaf ends over another or the belt
+
+
+class Supply(Protocol):
+    def __call__(self, side_px: int, *seed: int) -> Iterator[Sample]:
+        """Square samples without end."""
+
+
+def turn(rng: Generator, sample: Sample) -> Sample:
+    """One of the square's eight turns and mirrors."""
+    layers, points = [layer for layer in (sample.picture, sample.maps) if layer is not None], sample.points.copy()
+    if rng.random() < 0.5:
+        layers, points = [cv2.transpose(layer) for layer in layers], points[..., ::-1]
+    for axis in (0, 1):
+        if rng.random() < 0.5:
+            layers = [cv2.flip(layer, 1 - axis) for layer in layers]
+            points[..., axis] = len(sample.picture) - points[..., axis]
+    points[:, :2] = np.sort(points[:, :2], axis=1)
+    return replace(sample, picture=layers[0], points=points, maps=None if sample.maps is None else layers[1])
+
+
+def relight(rng: Generator, picture: Image) -> Image:
+    """Another lens, lamp and sensor."""
+    if rng.random() < 0.25:
+        picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 0.9), sigmaY=rng.uniform(0.3, 1.3))
+    elif rng.random() < 0.5:
+        picture = cv2.addWeighted(picture, 1.5, cv2.blur(picture, (3, 3)), -0.5, 0)
+    tint = rng.normal(1, 0.05, 3) * log_uniform(rng, 0.65, 1.25)
+    gain = np.outer(lamp_profile(rng, len(picture)), tint).astype(np.float32)
+    picture = photograph(rng, picture, gain, log_uniform(rng, 0.7, 6))
+    if rng.random() < 0.12:
+        picture = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+    return picture

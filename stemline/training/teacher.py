@@ -1,0 +1,52 @@
+"""Gives boxes the ends and grip points that their labels lack, from a model that already knows stems."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+from tqdm import tqdm
+
+from stemline.arrays import Floats, Image
+from stemline.belt.blocks import PixelSize
+from stemline.belt.detections import Detections
+from stemline.detect.cpu import CpuDetector
+from stemline.detect.model import Model
+from stemline.detect.photo import detect_photo
+
+log = logging.getLogger(__name__)
+
+LEAST_SCORE = 0.25
+"""Lower than for picks, since the label already says that a stem is there."""
+MAX_MISFIT = 0.3
+"""How far a finding's corners may be from a box's, as a share of its diagonal. Labellers leave different margins."""
+
+
+def _guesses(found: Detections, boxes: Floats) -> Floats:
+    """Butt, base and grip for each box, or NaN. Boxes and findings pair off, the closest first."""
+    guesses = np.full((len(boxes), 3, 2), np.nan)
+    apart = np.linalg.norm(boxes[:, None] - found.xyxy.reshape(-1, 2, 2), axis=3).mean(2)
+    misfit = apart / np.linalg.norm(boxes[:, 1] - boxes[:, 0], axis=1, keepdims=True)
+    while misfit.min(initial=np.inf) <= MAX_MISFIT:
+        box, finding = np.unravel_index(misfit.argmin(), misfit.shape)
+        guesses[box] = np.clip([found.butt[finding], found.base[finding], found.grip[finding]], *boxes[box])
+        misfit[box] = misfit[:, finding] = np.inf
+    return guesses
+
+
+def _completed(labelled: Floats, guesses: Floats) -> Floats:
+    """Labelled ends stand. The grip bows away from their middle as the teacher's does from its own."""
+    ends = np.where(np.isnan(labelled[:, 2:]).all((1, 2), keepdims=True), guesses[:, :2], labelled[:, 2:])
+    bow = np.nan_to_num(guesses[:, 2] - guesses[:, :2].mean(1))
+    return np.concatenate([labelled[:, :2], ends, (ends.mean(1) + bow)[:, None]], axis=1)
+
+
+def complete_points(teacher: Model, pictures: Sequence[Image], points: Sequence[Floats]) -> list[Floats]:
+    """From four points an object to a sample's five. Ends that neither labels nor teacher know stay NaN."""
+    completed = []
+    with closing(CpuDetector(teacher.with_threshold(LEAST_SCORE))) as detector:
+        progress = tqdm(pictures, "finding the stems' ends", unit="picture", delay=2, mininterval=2)
+        for picture, labelled in zip(progress, points, strict=True):
+            found = detect_photo(detector, picture, PixelSize(1, 1), 1) if len(labelled) else Detections.none()
+            completed.append(_completed(labelled, _guesses(found[found.has_ends], labelled[:, :2])))
+    return completed

@@ -1,0 +1,98 @@
+"""Moves a network's weights into a model file's graph, and back out to train on."""
+
+import io
+import warnings
+from functools import partial
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from stemline.belt.tiling import TILE_PX
+from stemline.detect.card import ANCHORS_PER_CELL, FIRST_CLASS, SIZE, Card
+from stemline.detect.model import INPUT, OUTPUTS, Model
+from stemline.errors import StemlineError
+from stemline.training.blocks import Conv
+from stemline.training.network import Network
+
+DENSE_NORM, DEPTHWISE_NORM = 1.1, 2.3
+"""How long a trained filter is. A batch norm hides that length, but it sets how fast the filter turns."""
+
+
+def export(network: Network) -> onnx.ModelProto:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        torch.onnx.export(
+            network,
+            (torch.zeros((1, TILE_PX, TILE_PX, 3), dtype=torch.uint8),),
+            buffer,  # type: ignore[arg-type]
+            input_names=[INPUT],
+            output_names=list(OUTPUTS),
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *OUTPUTS)},
+            opset_version=17,
+            dynamo=False,
+        )
+    return onnx.load_model_from_string(buffer.getvalue())
+
+
+def _convolutions(model: Model) -> list[list[Tensor]]:
+    """Each one's weight and bias, in the order in which they run."""
+    graph = onnx.load_model_from_string(model.content).graph
+    values = {entry.name: torch.tensor(onnx.numpy_helper.to_array(entry)) for entry in graph.initializer}
+    values |= {node.output[0]: values[node.input[0]] for node in graph.node if node.op_type == "Identity"}
+    return [[values[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Conv"]
+
+
+def _unfold(layer: Conv, weight: Tensor, bias: Tensor, features: Tensor) -> None:
+    """Export folded the batch norm into the convolution. Part them so that training mode gives the same answers."""
+    conv, norm = layer[0], layer[1]
+    assert isinstance(conv, nn.Conv2d)
+    assert isinstance(norm, nn.BatchNorm2d)
+    gain = weight.flatten(1).norm(dim=1).clamp(1e-12) / (DENSE_NORM if conv.groups == 1 else DEPTHWISE_NORM)
+    conv.weight.copy_(weight / gain[:, None, None, None])
+    norm.running_var, norm.running_mean = torch.var_mean(conv(features), (0, 2, 3))
+    norm.weight.copy_(gain * (norm.running_var + norm.eps).sqrt())
+    norm.bias.copy_(bias + gain * norm.running_mean)
+
+
+def _take_head(head: nn.Conv2d, level: int, old_parts: list[Tensor], old: Card, new: Card) -> None:
+    """Boxes come out as before under the new anchors. Classes carry over by name, or one to one."""
+    names = new.classes if len(old.classes) == len(new.classes) == 1 else old.classes
+    rows = {row: row for row in range(FIRST_CLASS)}
+    rows |= {
+        FIRST_CLASS + new.classes.index(name): row for row, name in enumerate(names, FIRST_CLASS) if name in new.classes
+    }
+    assert head.bias is not None
+    for part, old_part in zip((head.weight, head.bias), old_parts, strict=True):
+        taken = old_part.unflatten(0, (ANCHORS_PER_CELL, -1))[:, list(rows.values())]
+        part.unflatten(0, (ANCHORS_PER_CELL, -1))[:, list(rows)] = taken
+    growth = (torch.tensor(new.anchors) / torch.tensor(old.anchors)).log().view(-1, ANCHORS_PER_CELL, 2)
+    head.bias.view(ANCHORS_PER_CELL, -1)[:, SIZE] -= growth[level]
+
+
+@torch.no_grad()
+def start_from(model: Model, network: Network, card: Card, pictures: Tensor) -> None:
+    """Give `network` the model's weights, with its batch norms set for pictures like these."""
+    stored = iter(_convolutions(model))
+
+    def fill(layer: nn.Module, inputs: tuple[Tensor], level: int | None = None) -> None:
+        weight, bias = next(stored)
+        if isinstance(layer, Conv):
+            _unfold(layer, weight, bias, inputs[0])
+        elif isinstance(layer, nn.Conv2d) and level is not None:
+            _take_head(layer, level, [weight, bias], model.card, card)
+        else:
+            layer.load_state_dict({"weight": weight, "bias": bias})
+
+    levels = {head: level for level, head in enumerate(network.heads)}
+    hooks = [
+        layer.register_forward_pre_hook(partial(fill, level=levels.get(layer)))
+        for layer in network.modules()
+        if isinstance(layer, Conv) or (isinstance(layer, nn.Conv2d) and layer.bias is not None)
+    ]
+    try:
+        network.eval()(pictures)
+    except (StopIteration, RuntimeError, ValueError) as error:
+        raise StemlineError(f"model {model.path} does not hold the `{card.network}` network") from error
+    for hook in hooks:
+        hook.remove()

@@ -1,0 +1,142 @@
+"""Layouts, splits and scales."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stemline.belt.blocks import PixelSize
+from stemline.errors import StemlineError
+from stemline.labels.folder import read_folder
+from stemline.labels.scale import with_scale
+from stemline.labels.splits import SHARES, deal
+from tests.support.folders import voc, voc_object, write
+
+PICTURE = np.zeros((100, 200), np.uint8)
+XML, TEXT = voc(voc_object((11, 21, 50, 80))), "0 .15 .5 .2 .6"
+SPLITS = ("train", "val", "test")
+
+
+def lay_out(root, files):
+    """A string names files that get the usual content for their kind."""
+    usual = {".png": PICTURE, ".jpg": PICTURE, ".xml": XML, ".txt": TEXT}
+    for part in files:
+        contents = {name: usual[Path(name).suffix] for name in part.split()} if isinstance(part, str) else part
+        for name, content in contents.items():
+            write(root / name, content)
+    return root
+
+
+def each(pattern, names="abc"):
+    return " ".join(pattern.format(name) for name in names)
+
+
+def names_in(root, splits=SPLITS):
+    return [[Path(example.name).stem for example in split] for split in read_folder(root, splits)]
+
+
+VOC = each("JPEGImages/{0}.png Annotations/{0}.xml")
+LAYOUTS = {
+    "VOC": [
+        VOC,
+        {f"ImageSets/Main/{split}.txt": f"\ufeff{name}\r\n\r\n" for split, name in zip(SPLITS, "abc", strict=True)},
+    ],
+    "VOC with trainval and masks": [
+        VOC + " SegmentationClass/a.png",
+        {"ImageSets/Main/trainval.txt": "a\nb", "ImageSets/Main/val.txt": "b.jpg", "ImageSets/Main/test.txt": "c"},
+    ],
+    "XML beside the pictures": ["train/a.png train/a.xml valid/b.png valid/b.xml test/c.png test/c.xml test/._c.xml"],
+    "folders with names of their own": [
+        each("photos/{0}.png xml/{0}.xml"),
+        {"train.txt": "C:\\work\\photos\\a.png", "val.txt": "./photos/b.png", "test.txt": "c", "README.txt": "Hello"},
+    ],
+    "YOLO by kind": [
+        "images/train/a.png labels/train/a.txt images/val/b.png labels/val/b.txt images/test/c.png labels/test/c.txt",
+        {"labels/train/classes.txt": "stem"},
+    ],
+    "YOLO by split": [
+        "one/images/a.png one/labels/a.txt two/images/b.png two/labels/b.txt test/images/c.png test/labels/c.txt",
+        {"data.yaml": "train: ../one/images\nval: two/images\nnames:\n  0: stem\n"},
+    ],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_usual_layout_gives_its_stated_split(tmp_path, layout):
+    assert names_in(lay_out(tmp_path, LAYOUTS[layout])) == [["a"], ["b"], ["c"]]
+    assert {example.classes for example in read_folder(tmp_path, ["all"])[0]} == {("stem",)}
+
+
+def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path):
+    lay_out(tmp_path, ["elsewhere/a.png data/Annotations/a.xml"])
+    (tmp_path / "data/JPEGImages").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/again").symlink_to(tmp_path / "data")
+    assert names_in(tmp_path / "data", ["all"]) == [["a"]]
+
+
+def test_with_no_split_stated_the_same_one_is_dealt_wherever_the_folder_lies(tmp_path):
+    first, second = (names_in(lay_out(tmp_path / name, [each("{0}.png {0}.xml", range(100))])) for name in "xy")
+    assert first == second
+    assert [len(split) for split in first] == [63, 10, 27]
+    assert sorted(map(int, first[1])) == [
+        3,
+        4,
+        10,
+        11,
+        18,
+        23,
+        26,
+        28,
+        67,
+        81,
+    ]  # or old models meet their training pictures
+
+
+@given(st.sets(st.text(min_size=1), min_size=3))
+def test_a_deal_gives_each_picture_to_one_split_and_leaves_none_empty(names):
+    hands = deal([(name,) for name in names], SHARES)
+    assert sorted(name for hand in hands.values() for (name,) in hand) == sorted(names)
+    assert all(hands.values())
+
+
+def test_validation_comes_out_of_training_when_only_a_test_split_is_stated(tmp_path):
+    lay_out(tmp_path, [each("train/{0}.png train/{0}.xml", range(14)), "test/c.png test/c.xml"])
+    assert [len(split) for split in names_in(tmp_path)] == [12, 2, 1]
+
+
+def test_one_split_needs_none_of_the_others(tmp_path):
+    lay_out(tmp_path, [*LAYOUTS["VOC"], {"Annotations/a.xml": "broken", "ImageSets/Main/val.txt": "absent"}])
+    assert names_in(tmp_path, ["test"]) == [["c"]]
+
+
+def test_a_picture_that_nobody_labelled_is_not_taken_for_a_background(tmp_path, caplog):
+    assert names_in(lay_out(tmp_path, ["a.png a.xml b.png"]), ["all"]) == [["a"]]
+    assert "passed over 1 picture(s) with no label file" in caplog.text
+
+
+def test_all_problems_are_told_together(tmp_path):
+    lists = {"train.txt": "a\nb\nc\nd\ne\nf\nnone", "val.txt": "g\na", "test.txt": "g\nnot here"}
+    broken = {"b.xml": voc(voc_object((9, 1, 3, 4))), "c.png": "text", "c.xml": "<", "f.txt": "7 .5 .5 .1 .1"}
+    lay_out(tmp_path, [each("{0}.png {0}.xml", "abcdg"), "d.jpg e.xml f.png", lists, broken, {"classes.txt": "stem"}])
+    with pytest.raises(StemlineError) as refusal:
+        read_folder(tmp_path, ["train", "val"])
+    causes = [
+        "lists 'none'", "a is in both train and val", "g is in both test and", "b.xml: object 1: xmax",
+        "c.png: it is damaged", "c.xml: it is not well-formed", "have one name", "e.xml: there is no picture",
+        "f.txt: line 1: class 7 is not among",
+    ]  # fmt: skip
+    lines = str(refusal.value).splitlines()[1:]
+    assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * len(causes)
+
+
+@pytest.mark.parametrize(
+    ("size", "box_px", "mm_per_px"),
+    [((416, 416), 50, None), ((4000, 3000), 600, None), ((2048, 256), 100, 0.75), ((2048, 2048), 100, 0.75)],
+)
+def test_strips_are_told_from_photos_unless_the_scale_is_stated(tmp_path, size, box_px, mm_per_px):
+    lay_out(tmp_path, [{"a.png": np.zeros(size[::-1], np.uint8), "a.xml": voc(voc_object((1, 1, box_px, 30)))}])
+    (examples,) = read_folder(tmp_path, ["all"])
+    assert with_scale(examples, None)[0].pixel == (mm_per_px and PixelSize(mm_per_px, mm_per_px))
+    assert with_scale(examples, PixelSize(2, 3))[0].pixel == PixelSize(2, 3)

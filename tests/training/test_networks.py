@@ -1,0 +1,49 @@
+"""Each network from PyTorch to a model file and back."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from stemline.detect.card import FIRST_CLASS
+from stemline.detect.cpu import CpuDetector
+from stemline.detect.decode import Decoder
+from stemline.training.drawn import drawn_samples
+from stemline.training.learner import pictures_of
+from stemline.training.network import Network
+from stemline.training.weights import start_from
+from tests.support.networks import untrained
+
+
+@pytest.fixture(scope="module")
+def tiles():
+    return pictures_of(list(islice(drawn_samples(416, 2), 4)))
+
+
+@pytest.mark.parametrize(("name", "millions"), [("small", 0.32), ("paper", 10.5), ("darknet53", 61.5)])
+def test_a_network_has_its_size_and_the_file_gives_its_answers(name, millions, tiles):
+    network, model = untrained(name)
+    assert sum(weight.numel() for weight in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.03)
+    again = Network(model.card)
+    start_from(model, again, model.card, tiles[:, :64, :64])
+    with torch.no_grad():
+        expected, reloaded = network(tiles[:1, :64, :64]), again(tiles[:1, :64, :64])
+        assert all(torch.allclose(*pair, atol=1e-3) for pair in zip(expected, reloaded, strict=True))
+        for ours, theirs in zip(network(tiles[:1]), CpuDetector(model).maps(tiles[0].numpy()), strict=True):
+            assert np.allclose(ours[0], theirs, atol=1e-3)
+
+
+def test_a_start_finds_the_same_stems_under_new_anchors_and_classes_in_training_mode(model, tiles):
+    anchors = tuple((width * 1.3, height * 0.8) for width, height in model.card.anchors)
+    card = model.card.model_copy(update={"anchors": anchors, "classes": ("leaf", "stem"), "stem_classes": 2})
+    start_from(model, network := Network(card), card, tiles)
+    for head in network.heads:
+        head.bias.data.view(3, -1)[:, FIRST_CLASS] = -9
+    maps = [head.detach().numpy() for head in network.train()(tiles)]
+    found = Decoder(card).findings(list(zip(*maps, strict=True))).tiles
+    expected = [CpuDetector(model).submit(tile.numpy(), (0,))().tiles[0] for tile in tiles]
+    assert sum(map(len, expected)) > 3
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.rows[:, :-1] == pytest.approx(theirs.rows[:, :-1], abs=0.3)
+        assert (ours.class_index == 1).all()

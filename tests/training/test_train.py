@@ -1,0 +1,126 @@
+"""`stemline train`, from a folder or the simulator to a model that works."""
+
+import os
+import re
+import signal
+import subprocess
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from stemline.detect.model import load_model
+from stemline.errors import StemlineError
+from stemline.training.checkpoint import Checkpoint
+from stemline.training.drawn import drawn_samples
+from stemline.training.fit import fit
+from stemline.training.learner import Learner
+from stemline.training.recipes import DefaultRecipe
+from tests.support.folders import write, write_drawn
+from tests.support.processes import COMMAND, PATIENCE_S, json_lines, refusal, stemline
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+def test_boxes_alone_give_headings_and_ctrl_c_loses_nothing(tmp_path, short_belt):
+    data, out = write_drawn(tmp_path / "烟叶", 30, "烟梗", with_ends=False), write(tmp_path / "m.onnx", "the old model")
+    arguments = ["train", data, "--out", out, "--steps", 30]
+    options = {
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "env": os.environ | {"OMP_NUM_THREADS": "2"},
+        "process_group": 0,
+    }
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as training:
+        next(line for line in training.stderr if "validation=" in line)
+        os.killpg(training.pid, signal.SIGINT)  # as a terminal does, so the loader's process gets it too
+        log = training.stderr.read()
+        assert training.wait(PATIENCE_S) == 130
+    assert "Traceback" not in log
+    assert out.read_text() == "the old model"
+    assert "from another run" in refusal(stemline(*arguments, "--seed", 1))
+
+    resumed = stemline(*arguments)
+    assert f"resuming from step {re.search('stopped after step ([0-9]+)', log)[1]} " in resumed.stderr
+    assert sorted(path.name for path in tmp_path.glob("m[.-]*")) == ["m-training", "m.onnx"]
+    assert {path.stem for path in tmp_path.glob("m-training/*.png")} == {"loss", "mistakes", "precision-recall"}
+    with_ends = write_drawn(tmp_path / "check", 20, "烟梗", seed=6)
+    (result,) = json_lines(stemline("eval", with_ends, "--model", out, "--split", "all", "--json", cwd=tmp_path))
+    assert result["ap50"] > 0.6
+    assert result["heading_p95_deg"] < 25
+
+
+def test_strips_of_other_things_train_at_the_stated_scale_and_get_no_heading(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for index in range(8):
+        strip, lines = np.full((200, 1600, 3), 200, np.uint8), ""
+        for x in range(100, 1600, 200):
+            kind, y = rng.integers(2), rng.integers(60, 140)
+            cv2.circle(strip, (x, y), 50, [(200, 0, 0), (0, 0, 200)][kind], -1)
+            lines += f"{kind} {x / 1600} {y / 200} {100 / 1600} 0.5\n"
+        write(tmp_path / f"data/images/{index}.png", strip)
+        write(tmp_path / f"data/labels/{index}.txt", lines)
+    write(tmp_path / "data/data.yaml", "names: [blue, red]")
+    out = tmp_path / "m.onnx"
+    result = stemline("train", tmp_path / "data", "--out", out, "--steps", 60, "--mm-per-px", 1, "--model-mm-per-px", 2)
+    assert "no heading" in result.stderr
+    card = load_model(out).card
+    assert (card.classes, card.stem_classes, card.mm_per_px) == (("blue", "red"), 0, 2)
+    assert np.array(card.anchors) == pytest.approx(np.full((9, 2), 50), rel=0.11)
+    monkeypatch.setenv("STEMLINE_DETECTOR__SCORE_THRESHOLD", "0.35")  # so short a training is sure of nothing
+    picks = json_lines(stemline("replay", tmp_path / "data/images/7.png", "--mm-per-px", 1, "--model", out))
+    assert {round(pick["across_mm"] / 50) * 50 for pick in picks} == set(range(100, 1600, 200))
+    assert {(pick["heading_deg"], pick["length_mm"]) for pick in picks} == {(None, None)}
+
+
+def test_the_papers_recipe_starts_from_scratch_and_counts_in_epochs(tmp_path):
+    data, out = write_drawn(tmp_path / "data", 12), tmp_path / "m.onnx"
+    assert stemline("train", data, "--out", out, "--recipe", "paper", "--epochs", 2).returncode == 0
+    assert load_model(out).card.trained_on == "8 pictures in data, 2 steps, seed 0, the paper's recipe"
+
+
+def test_the_simulator_makes_a_model_and_makes_the_same_one_again(tmp_path):
+    for name in ("a.onnx", "b.onnx"):
+        result = stemline("train", "simulator", "--out", tmp_path / name, "--steps", 3, "--seed", 7)
+        assert result.returncode == 0, result.stderr
+    first, second = (load_model(path) for path in sorted(tmp_path.glob("*.onnx")))
+    assert first.card.trained_on == "the simulator, 3 steps, seed 7"
+    assert first.content == second.content
+
+
+def narrowed(state):
+    """Without the rows for the grip point."""
+    if isinstance(state, dict):
+        return {key: narrowed(value) for key, value in state.items()}
+    is_head = torch.is_tensor(state) and state.shape[:1] == (36,)
+    return state[[row for row in range(36) if row % 12 not in (9, 10)]] if is_head else state
+
+
+def test_a_checkpoint_of_format_1_resumes_and_a_damaged_one_is_named(model, tmp_path):
+    checkpoint, learner = Checkpoint(tmp_path / "checkpoint", "a run"), Learner(model.card)
+    samples = [next(drawn_samples(128, 0))]
+    fit(learner, DefaultRecipe(1, False), drawn_samples, samples, 0, checkpoint)
+    states = [narrowed(state) for state in torch.load(checkpoint.path)["states"]]
+    torch.save({"version": 1, "recipe": "a run", "step": 1, "states": states}, checkpoint.path)
+    history = fit(resumed := Learner(model.card), DefaultRecipe(2, False), drawn_samples, samples, 0, checkpoint)
+    assert np.isnan(history.losses).tolist() == [True, False]
+    assert torch.allclose(resumed.network.first[0].weight, learner.network.first[0].weight, atol=1e-3)
+    checkpoint.path.write_bytes(checkpoint.path.read_bytes()[:9999])
+    with pytest.raises(StemlineError, match="damaged"):
+        checkpoint.restore(learner, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simulator", "--out", "no/m.onnx"], "folder that exists"),
+        ([".", "--out", "m.onnx"], "holds no label files"),
+        ([".", "--out", "m.onnx", "--start", "bundled", "--network", "paper"], "holds the `small` network"),
+    ],
+)
+def test_a_mistake_is_refused_before_training(tmp_path, arguments, message):
+    assert message in refusal(stemline("train", *arguments, cwd=tmp_path))
