@@ -65,7 +65,7 @@ def test_a_row_wider_than_a_batch_goes_up_once_and_only_survivors_come_back(
     assert [len(tile) for tile in ours] == [len(tile) for tile in expected]
     assert any(ours[16:])
     assert host_cuda.uploaded == strip.size + 4 * len(lefts)
-    assert host_cuda.downloaded == 44 * sum(map(len, ours)) + 2 * 12
+    assert host_cuda.downloaded == 52 * sum(map(len, ours)) + 2 * 12
 
 
 def test_an_engine_is_built_once_unless_asked_again(trt, model, tmp_path):

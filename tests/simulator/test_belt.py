@@ -36,8 +36,9 @@ def test_the_truth_lies_on_the_painted_stem(kind):
             on_top = paint(np.zeros((400, 400, 3), np.uint8), [placed], Shadow(0.5, 2))
             x, y = placed.apply(placed.leaf.stem_axis[1:]).round().astype(int).T
             assert on_top[y, x].all()
-            low, high, butt, base = placed.stem_geometry(1.5)
-            assert ((low < [butt, base]) & ([butt, base] < high)).all()
+            low, high, *along_it = placed.stem_geometry(1.5)
+            assert ((low < along_it) & (along_it < high)).all()
+            assert on_top[tuple(along_it[-1].astype(int)[::-1])]
 
 
 def test_a_stem_under_a_blade_does_not_show():
