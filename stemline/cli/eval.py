@@ -36,7 +36,7 @@ def main(args: Namespace) -> None:
     settings = load_settings(args.config, detector={"model": args.model, "device": args.device}).detector
     pixel = stated_pixel(args)
     with load_detector(settings) as loaded:
-        examples = with_scale(read_folder(args.data, [args.split], args.drawn_in)[0], pixel)
+        examples = with_scale(read_folder(args.data, [args.split], args.drawn_in)[0], pixel, loaded.model.card)
         require_objects(examples, args.data, args.split)
         model, classes = loaded.model, names_in_labels(loaded.model.card, examples)
         real = try_on(examples, loaded.detector, classes, model.card.mm_per_px)

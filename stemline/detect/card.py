@@ -44,6 +44,11 @@ class Card(BaseModel):
     trained_on: str
 
     @property
+    def usual_box_px(self) -> float:
+        """The longer side of the boxes that the model was taught."""
+        return float(np.median(np.max(self.anchors, 1)))
+
+    @property
     def fields(self) -> int:
         return FIRST_CLASS + len(self.classes)
 

@@ -17,7 +17,7 @@ from stemline.labels.remarks import Remarks
 from stemline.labels.splits import Splits
 from stemline.labels.voc import read_voc
 from stemline.labels.yolo import read_names, read_yolo
-from stemline.sources.photos import read_photo
+from stemline.sources.photos import checked_size
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,7 @@ def _decoded_size(entry: Entry) -> tuple[int, int]:
         raise StemlineError(f"{entry.labels[0]}: there is no picture of that name")
     if twins := next((paths for paths in (entry.pictures, entry.labels) if len(paths) > 1), None):
         raise StemlineError(f"{entry.labels[0]}: {' and '.join(map(str, twins))} have one name; remove or rename one")
-    height, width = read_photo(entry.pictures[0]).shape[:2]
-    return width, height
+    return checked_size(entry.pictures[0])
 
 
 class _Reader:
@@ -43,11 +42,11 @@ class _Reader:
         lists = [path for path in self._layout.others if path.name == "classes.txt" or path.suffix == ".names"]
         lists += self._layout.descriptions()
         above = [path for place in (folder, *folder.parents) for path in lists if path.parent == place]
-        for path in [*above, *lists][:1]:
+        for path in (*above, *lists):
             with self._remarks.about(path):
-                return read_names(path)
-        if not lists:
-            log.warning("%s has no classes.txt or data.yaml, so its classes are named by number", folder)
+                if names := read_names(path):
+                    return names
+        log.warning("no classes.txt or data.yaml names the classes in %s, so they go by number", folder)
         return None
 
     def _labels(self, path: Path) -> LabelFile:
@@ -73,17 +72,17 @@ class _Reader:
 
 
 def read_folder(root: Path, wanted: Sequence[str], drawn_in: Frame | None = None) -> list[list[Labelled]]:
-    """The pictures of each wanted split. No other split's files are opened."""
+    """The pictures of each wanted split. For training, the test split's problems count too."""
     layout, remarks = Layout(root), Remarks()
     if not any(entry.labels for entry in layout.entries.values()):
         raise StemlineError(f"{root} holds no label files; expected an .xml or a .txt with the name of each picture")
     splits, reader = Splits(layout, remarks), _Reader(layout, remarks, drawn_in)
     names = {split: splits.names(split) for split in wanted}
     if {"train", "val"} <= names.keys():
-        splits.check_apart(names["train"], names["val"])
-    examples = [reader.read([layout.entries[name] for name in names[split]], split) for split in wanted]
+        names.setdefault("test", splits.held_out(names["train"], names["val"]))
+    examples = {split: reader.read([layout.entries[name] for name in names[split]], split) for split in names}
     for split in wanted:
         if not names[split]:
             remarks.problem(root, f"its {split} split has no labelled pictures")
     remarks.tell(root)
-    return examples
+    return [examples[split] for split in wanted]

@@ -70,6 +70,8 @@ def check_labels(
     """Clips boxes to the picture, and drops those that repeat or have no area in it."""
     size = np.array(size_px)
     points = _upright_points(labels, picture, size, drawn_in)
+    if labels.size_px and all(labels.size_px) and set(labels.size_px) != set(size_px) and (points > size + 1).any():
+        log.warning("%s states another size than its picture's, and boxes reach out of that; was it resized?", source)
     points[:, :2] = points[:, :2].clip(0, size)
     points[:, 2:][((points[:, 2:] < 0) | (points[:, 2:] > size)).any(2)] = np.nan
     with_area = np.flatnonzero((points[:, 1] > points[:, 0]).all(1)).tolist()

@@ -2,12 +2,14 @@
 
 import math
 import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from stemline.errors import StemlineError
 
 MAX_BYTES = 4 << 20
+MAX_TOLD = 5
 UNKNOWN = (math.nan, math.nan)
 
 Point = tuple[float, float]
@@ -30,6 +32,20 @@ class LabelFile:
     marks: list[Mark]
     size_px: Point | None = None  # as the file states it, which is often wrong
     in_shares: bool = False  # of the picture's width and height, rather than in pixels
+
+
+def all_marks(readers: Iterable[Callable[[], Mark]]) -> list[Mark]:
+    """Goes on past a bad object, so that one refusal names the others in the file too."""
+    marks, problems = [], []
+    for read in readers:
+        try:
+            marks.append(read())
+        except StemlineError as error:
+            problems.append(str(error))
+    if problems:
+        more = [f"and {len(problems) - MAX_TOLD} more"] * (len(problems) > MAX_TOLD)
+        raise StemlineError("; ".join(problems[:MAX_TOLD] + more))
+    return marks
 
 
 def read_small(path: Path) -> bytes:

@@ -13,7 +13,11 @@ log = logging.getLogger(__name__)
 class Remarks:
     def __init__(self) -> None:
         self._problems: dict[str, None] = {}  # a set that keeps its order
+        self._notes: dict[str, None] = {}
         self._unlabelled: dict[Path, None] = {}
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
 
     def problem(self, path: Path, text: str) -> None:
         self._problems[text if str(path) in text else f"{path}: {text}"] = None
@@ -31,11 +35,13 @@ class Remarks:
 
     @contextmanager
     def muted(self) -> Iterator[None]:
-        problems = dict(self._problems)
+        before = dict(self._problems), dict(self._notes)
         yield
-        self._problems = problems
+        self._problems, self._notes = before
 
     def tell(self, root: Path) -> None:
+        for text in self._notes:
+            log.info("%s %s", root, text)
         if self._unlabelled:
             log.warning(
                 "passed over %d picture(s) with no label file, such as %s; a background needs one with no objects",

@@ -8,6 +8,7 @@ import numpy as np
 
 from stemline.belt.blocks import PixelSize
 from stemline.belt.tiling import TILE_PX
+from stemline.detect.card import Card
 from stemline.labels.labelled import Labelled
 from stemline.settings import UNCALIBRATED_MM_PER_PX
 
@@ -18,16 +19,27 @@ WIDE_PX, SMALL_BOX_PX = 1024, 32
 """Pictures this large are also from the line if fitting them whole would leave the usual box this small."""
 
 
-def with_scale(examples: Sequence[Labelled], pixel: PixelSize | None) -> list[Labelled]:
+def _wide_ones_are_from_the_line(examples: Sequence[Labelled], trained: Card | None) -> bool:
+    """A trained model is shown them at the scale that gives the boxes it knows, as it was in training."""
+    wide = [example for example in examples if max(example.size_px) >= WIDE_PX]
+    sides = [(side, max(each.size_px)) for each in wide for side in np.ptp(each.points[:, :2], 1).max(1)]
+    if not sides:
+        return False
+    fitted_px = np.median([side * TILE_PX / longest for side, longest in sides])
+    if trained is None:
+        return bool(fitted_px < SMALL_BOX_PX)
+    tiled_px = np.median([side for side, _ in sides]) * UNCALIBRATED_MM_PER_PX / trained.mm_per_px
+    return bool(abs(np.log(tiled_px / trained.usual_box_px)) < abs(np.log(fitted_px / trained.usual_box_px)))
+
+
+def with_scale(examples: Sequence[Labelled], pixel: PixelSize | None, trained: Card | None = None) -> list[Labelled]:
     if pixel:
         return [replace(example, pixel=pixel) for example in examples]
-    wide = [example for example in examples if max(example.size_px) >= WIDE_PX]
-    boxes_px = [side * TILE_PX / max(each.size_px) for each in wide for side in np.ptp(each.points[:, :2], 1).max(1)]
-    small_boxes = bool(boxes_px) and np.median(boxes_px) < SMALL_BOX_PX
+    wide_too = _wide_ones_are_from_the_line(examples, trained)
     assumed, scaled = PixelSize(UNCALIBRATED_MM_PER_PX, UNCALIBRATED_MM_PER_PX), []
     for example in examples:
         short, long = sorted(example.size_px)
-        from_line = (long > TILE_PX and long >= STRIP_ASPECT * short) or (small_boxes and long >= WIDE_PX)
+        from_line = (long > TILE_PX and long >= STRIP_ASPECT * short) or (wide_too and long >= WIDE_PX)
         scaled.append(replace(example, pixel=assumed) if from_line else example)
     if strips := sum(example.pixel is not None for example in scaled):
         log.warning(

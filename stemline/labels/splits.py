@@ -40,20 +40,20 @@ class Splits:
                 self._note_aliases(read_yaml(path))
         self._lists: dict[str, list[Path]] = defaultdict(list)
         for path in layout.others:
-            if path.suffix == ".txt" and (path.parent == layout.root or path.parent.name in ("Main", "ImageSets")):
+            if path.suffix == ".txt" and (layout.at_the_top(path) or path.parent.name.lower() in ("main", "imagesets")):
                 self._lists[self._split_called(path.stem) or path.stem].append(path)
         if "train" not in self._lists and "trainval" in self._lists:
             self._lists["train"] = self._lists["trainval"]
         self._given: dict[str, list[Name]] = defaultdict(list)
         for name in layout.entries:
-            if split := next(filter(None, map(self._split_called, name[:-1])), None):
+            if split := next(filter(None, map(self._split_called, reversed(name[:-1]))), None):
                 self._given[split].append(name)
         self._by_file_name = defaultdict(list)
         for name in layout.entries:
             self._by_file_name[name[-1]].append(name)
 
     def _note_aliases(self, description: dict[str, object]) -> None:
-        for split in SHARES:
+        for split in ("train", "test", "val"):  # a folder that is named twice must not validate
             places = description.get(split, [])
             for place in places if isinstance(places, list) else [places]:
                 if isinstance(place, str) and (name := name_of(PureWindowsPath(place.removesuffix(".txt")).parts)):
@@ -61,7 +61,7 @@ class Splits:
 
     def _split_called(self, word: str) -> str | None:
         match = SPLIT_NAME.fullmatch(word)
-        return match[match.lastindex or 0].lower() if match else self._aliases.get(word)
+        return self._aliases.get(word) or (match[match.lastindex or 0].lower() if match else None)
 
     def _look_up(self, line: str) -> Name:
         """A line is a bare name, or a path as it was on some other machine."""
@@ -102,24 +102,26 @@ class Splits:
         if split == "all":
             return self._labelled(self._layout.entries)
         if not any(map(self._has, SHARES)):
-            log.info("%s states no split, so its %s pictures are dealt from 63:10:27", self._layout.root, split)
+            self._remarks.note("states no split, so its pictures are dealt 63:10:27")
             return deal(self.names("all"), SHARES)[split]
         if split != "test" and self._has("train") and not self._has("val"):
-            log.info("%s states no validation split, so a seventh of the training pictures serve", self._layout.root)
+            self._remarks.note("states no validation split, so a seventh of the training pictures serve")
             return deal(self._labelled(self._stated("train")), {key: SHARES[key] for key in ("train", "val")})[split]
         if not self._has(split):
-            raise StemlineError(
-                f"{self._layout.root} has no {split} split, only {', '.join(filter(self._has, SHARES))}"
-            )
+            self._remarks.note(f"states only these splits: {', '.join(filter(self._has, SHARES))}")
         names = self._labelled(self._stated(split))
         if split == "train" and self._lists.get("train") is self._lists.get("trainval", ()):
             return sorted(set(names) - set(self._stated("val")))
         return names
 
-    def check_apart(self, train: list[Name], val: list[Name]) -> None:
-        """A picture that is trained on would flatter the figures. Test pictures need not be at hand."""
+    def held_out(self, train: list[Name], val: list[Name]) -> list[Name]:
+        """Those test pictures that are at hand. One that is trained on would flatter the figures."""
         with self._remarks.muted():
-            test = self._stated("test")
+            test = self._stated("test") if self._has("test") else self.names("test")
         for first, second, which in ((train, val, "train and val"), (train + val, test, "test and another split")):
             for name in sorted(set(first) & set(second)):
                 self._remarks.problem(self._layout.root, f"{'/'.join(name)} is in both {which}")
+        whole = {name for name, entry in self._layout.entries.items() if entry.pictures and entry.labels}
+        if unused := sorted(whole.difference(train, val, test)):
+            log.warning("passed over %d labelled picture(s) in no split, such as %s", len(unused), "/".join(unused[0]))
+        return [name for name in test if name in whole]

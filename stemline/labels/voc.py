@@ -1,12 +1,13 @@
 """Pascal VOC's XML, as labelImg writes it."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lxml import etree
 
 from stemline.errors import StemlineError
-from stemline.labels.marks import LabelFile, Mark, Point, clean_name, number, read_small
+from stemline.labels.marks import LabelFile, Mark, Point, all_marks, clean_name, number, read_small
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
@@ -55,5 +56,5 @@ def read_voc(path: Path) -> LabelFile:
     size_px = None
     with suppress(StemlineError):
         size_px = number(root.findtext("size/width"), "width"), number(root.findtext("size/height"), "height")
-    marks = [_mark(element, f"object {index}") for index, element in enumerate(root.iterfind(".//object"), 1)]
-    return LabelFile(marks, size_px)
+    objects = enumerate(root.iterfind(".//object"), 1)
+    return LabelFile(all_marks(partial(_mark, element, f"object {index}") for index, element in objects), size_px)

@@ -1,13 +1,14 @@
 """YOLO's text labels, and the files that name their classes."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from stemline.errors import StemlineError
-from stemline.labels.marks import LabelFile, Mark, clean_name, number, read_text
+from stemline.labels.marks import LabelFile, Mark, all_marks, clean_name, number, read_text
 
 COLUMNS = ("class", "x", "y", "width", "height")
 MAX_SHARE = 1.5
@@ -25,7 +26,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def read_names(path: Path) -> dict[int, str]:
     """From a YAML file's `names`, or from a text file with a name on each line."""
-    names = read_yaml(path).get("names") if path.suffix in (".yaml", ".yml") else read_text(path).rstrip().splitlines()
+    is_yaml = path.suffix in (".yaml", ".yml")
+    names = read_yaml(path).get("names", []) if is_yaml else read_text(path).rstrip().splitlines()
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}
     if not isinstance(names, dict) or not all(
@@ -53,4 +55,5 @@ def _mark(words: list[str], what: str, names: Mapping[int, str] | None) -> Mark:
 
 def read_yolo(path: Path, names: Mapping[int, str] | None) -> LabelFile:
     lines = enumerate(map(str.split, read_text(path).splitlines()), 1)
-    return LabelFile([_mark(words, f"line {index}", names) for index, words in lines if words], in_shares=True)
+    marks = all_marks(partial(_mark, words, f"line {index}", names) for index, words in lines if words)
+    return LabelFile(marks, in_shares=True)

@@ -1,6 +1,10 @@
 """Reads photos, whose size is known from the header before any memory is spent on them."""
 
+import logging
+import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import PIL.Image
@@ -8,32 +12,52 @@ from PIL.ExifTags import Base
 
 from stemline.arrays import Image
 from stemline.errors import StemlineError
-from stemline.sources.images import read_image
+from stemline.sources.images import read_image, read_scan
+
+log = logging.getLogger(__name__)
 
 MAX_PIXELS = 210_000_000
 """The largest phone cameras have 200 million."""
 
-PIL.Image.MAX_IMAGE_PIXELS = None  # Pillow reads only headers here
+PIL.Image.MAX_IMAGE_PIXELS = None  # `_opened` has its own limit
 
 
-def _header(path: Path) -> tuple[int, int, int]:
-    """Width, height and EXIF orientation."""
+@contextmanager
+def _opened(path: Path) -> Iterator[PIL.Image.Image]:
     try:
         with warnings.catch_warnings(action="ignore"), PIL.Image.open(path) as photo:
-            (exif := PIL.Image.Exif()).load(photo.info.get("exif", b""))
-            return *photo.size, getattr(photo, "tag_v2", exif).get(Base.Orientation, 1)
+            if photo.width * photo.height > MAX_PIXELS:
+                size = f"{photo.width} × {photo.height}"
+                raise StemlineError(f"image {path} is {size}, beyond the limit of {MAX_PIXELS // 10**6} megapixels")
+            yield photo
     except (OSError, SyntaxError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "it is damaged, cut short or not an image"
         raise StemlineError(f"image {path}: {reason}") from error
 
 
 def exif_orientation(path: Path) -> int:
-    return _header(path)[2]
+    """The one that OpenCV obeys, which passes over XMP's, and over EXIF data that it cannot read."""
+    with _opened(path) as photo:
+        if photo.format == "PNG":
+            photo.load()  # its EXIF data may follow the pixels
+        with suppress(SyntaxError, struct.error):
+            (exif := PIL.Image.Exif()).load(photo.info.get("exif", b""))
+            return getattr(photo, "tag_v2", exif).get(Base.Orientation, 1)  # type: ignore[no-any-return]
+    return 1
 
 
 def read_photo(path: Path) -> Image:
     """Mono or BGR, and upright."""
-    width, height, _ = _header(path)
-    if width * height > MAX_PIXELS:
-        raise StemlineError(f"image {path} is {width} × {height}, beyond the limit of {MAX_PIXELS // 10**6} megapixels")
-    return read_image(path)
+    with _opened(path):
+        return read_image(path)
+
+
+def checked_size(path: Path) -> tuple[int, int]:
+    """Width and height, upright. A flawed JPEG gets only a warning, since some cameras write nothing else."""
+    with _opened(path):
+        try:
+            photo = read_scan(path)
+        except StemlineError as flaw:
+            photo = read_image(path)
+            log.warning("%s; it is used as it decodes, so look at it", flaw)
+    return photo.shape[1], photo.shape[0]

@@ -57,7 +57,8 @@ class Checkpoint:
             raise StemlineError(f"checkpoint {self.path} is damaged; delete it to start afresh") from error
         if version == 1:
             saved["states"] = [_widened(state) for state in saved["states"]]
-            saved |= {"anchors": learner.card.anchors, "history": {"losses": [math.nan] * saved["step"]}}
+            # It holds no anchors, so half its steps are taken again, to fit today's.
+            saved |= {"anchors": learner.card.anchors, "history": {"losses": [math.nan] * (saved["step"] // 2)}}
         elif version != FORMAT_VERSION:
             raise StemlineError(f"checkpoint {self.path} has format {version!r}, from a later Stemline")
         if run != self.run:

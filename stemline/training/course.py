@@ -28,6 +28,7 @@ DRAWN_EPOCH_TILES = 1575
 """The simulator has no end, so its epoch is the size of the paper's training set."""
 LOSS_SAMPLES = 64
 MAX_CLASSES = 200
+LEAST_BOX_PX = 3
 STEM_SHARE = 0.2
 """A class is a kind of stem if the labels or the teacher give ends to this share of its boxes."""
 DIFFICULT_VISIBLE = 0.5
@@ -99,7 +100,12 @@ def labelled_course(
         digest.update(
             repr((picture.shape, example.classes)).encode() + points[-1].tobytes() + example.difficult.tobytes()
         )
-    points = complete_points(teacher, pictures, points)
+    usual_px = float(np.median(np.ptp(np.concatenate(points)[:, :2], 1).max(1)))
+    if usual_px < LEAST_BOX_PX:
+        raise StemlineError(
+            f"at the model's scale the usual box is {usual_px:.2g} px long, too small to learn; is --mm-per-px right?"
+        )
+    points = complete_points(teacher, pictures, points, usual_px)
     stems, others = _sort_classes(names, np.concatenate(points))
     classes, wholes = (*stems, *others), []
     for example, picture, own in zip(examples, pictures, points, strict=True):

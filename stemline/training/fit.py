@@ -1,6 +1,7 @@
 """The training loop."""
 
 import logging
+import signal
 import time
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -39,6 +40,11 @@ class Batches(IterableDataset[list[Sample]]):
             yield list(islice(stream(side_px), count))
 
 
+def _end_quietly_on_sigterm(_loader: int) -> None:
+    """A shutdown signals the loaders too, and torch would report their death in the middle of the last checkpoint."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 @torch.no_grad()
 def _validation_loss(learner: Learner, samples: Sequence[Sample]) -> float:
     learner.eval()
@@ -70,7 +76,8 @@ def fit(
     history = checkpoint.restore(learner, optimisers) if checkpoint.path.exists() else History()
     losses, first, saved_s = history.losses, len(history.losses), time.monotonic()
     loaders = min(torch.get_num_threads() - 1, MAX_LOADERS if device.type == "cuda" else 2)
-    batches = DataLoader(Batches(supply, recipe, seed, first), None, num_workers=loaders, collate_fn=list)
+    steps = Batches(supply, recipe, seed, first)
+    batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_end_quietly_on_sigterm)
     between = max(recipe.steps // VALIDATIONS, 10)
     try:
         with tqdm(batches, f"training on {device}", recipe.steps, initial=first, unit="step", mininterval=5) as bar:
@@ -82,6 +89,10 @@ def fit(
                 if time.monotonic() - saved_s > CHECKPOINT_S:
                     checkpoint.save(learner, optimisers, history)
                     saved_s = time.monotonic()
+    except torch.OutOfMemoryError as error:
+        raise StemlineError(
+            "the GPU is out of memory; stop whatever else uses it, or set CUDA_VISIBLE_DEVICES= to go on with the CPU"
+        ) from error
     except KeyboardInterrupt:
         if len(losses) > first:
             checkpoint.save(learner, optimisers, history)

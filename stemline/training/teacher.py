@@ -1,6 +1,5 @@
 """Gives boxes the ends and grip points that their labels lack, from a model that already knows stems."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -14,12 +13,12 @@ from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import Model
 from stemline.detect.photo import detect_photo
 
-log = logging.getLogger(__name__)
-
 LEAST_SCORE = 0.25
 """Lower than for picks, since the label already says that a stem is there."""
 MAX_MISFIT = 0.3
 """How far a finding's corners may be from a box's, as a share of its diagonal. Labellers leave different margins."""
+FAMILIAR, MAX_ZOOM = 1.3, 3
+"""The teacher is shown pictures zoomed until the usual box is within this factor of those it knows."""
 
 
 def _guesses(found: Detections, boxes: Floats) -> Floats:
@@ -41,12 +40,15 @@ def _completed(labelled: Floats, guesses: Floats) -> Floats:
     return np.concatenate([labelled[:, :2], ends, (ends.mean(1) + bow)[:, None]], axis=1)
 
 
-def complete_points(teacher: Model, pictures: Sequence[Image], points: Sequence[Floats]) -> list[Floats]:
+def complete_points(
+    teacher: Model, pictures: Sequence[Image], points: Sequence[Floats], usual_px: float
+) -> list[Floats]:
     """From four points an object to a sample's five. Ends that neither labels nor teacher know stay NaN."""
-    completed = []
+    completed, needed = [], teacher.card.usual_box_px / usual_px
+    zoom = min(needed / float(np.clip(needed, 1 / FAMILIAR, FAMILIAR)), MAX_ZOOM)
     with closing(CpuDetector(teacher.with_threshold(LEAST_SCORE))) as detector:
         progress = tqdm(pictures, "finding the stems' ends", unit="picture", delay=2, mininterval=2)
         for picture, labelled in zip(progress, points, strict=True):
-            found = detect_photo(detector, picture, PixelSize(1, 1), 1) if len(labelled) else Detections.none()
+            found = detect_photo(detector, picture, PixelSize(zoom, zoom), 1) if len(labelled) else Detections.none()
             completed.append(_completed(labelled, _guesses(found[found.has_ends], labelled[:, :2])))
     return completed

@@ -93,6 +93,7 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
     [
         (voc(voc_object((60, 21, 50, 80))), "xml", r"object 1: xmax \(50\) is below xmin \(60\)"),
         (voc(STEM, voc_object((1, 2, "3,5", 4))), "xml", "object 2: xmax is '3,5', not a number"),
+        (voc(*[voc_object((3, 2, 1, 4))] * 7), "xml", "object 1: .*object 5: .*and 2 more"),
         (voc(voc_object((1, 2, "nan", 4))), "xml", "not a number"),
         (voc(voc_object((1, 2, 3, 4), "")), "xml", "has no name"),
         (voc(voc_object((1, 2, 3, 4), difficult="maybe")), "xml", "expected 0 or 1"),
@@ -154,6 +155,27 @@ def test_boxes_drawn_on_the_stored_pixels_turn_with_them(tmp_path, orientation, 
     write_turned(tmp_path, orientation, kind)
     example = read(tmp_path, CLEAN, drawn_in="stored" if orientation < 5 else None)
     assert example.xyxy.tolist() == white_patch(example)
+
+
+@pytest.mark.parametrize(("drawn_in", "labels"), [("stored", "0 .15 .5 .2 .6"), ("upright", "0 .5 .15 .6 .2")])
+def test_the_user_can_say_how_a_turned_photo_was_shown(tmp_path, drawn_in, labels):
+    write_turned(tmp_path, 6)
+    example = read(tmp_path, labels, "txt", drawn_in)
+    assert example.xyxy.round().tolist() == white_patch(example)
+
+
+@pytest.mark.parametrize("exif", [b"II*\0\x08", b"garbage!garbage", bytes(40)])
+def test_exif_data_that_cannot_be_read_turns_nothing(tmp_path, exif):
+    PIL.Image.fromarray(PICTURE).save(tmp_path / "a.jpg", exif=b"Exif\0\0" + exif)
+    assert read(tmp_path, CLEAN).xyxy.tolist() == [[10, 20, 50, 80]]
+
+
+def test_a_flawed_jpeg_and_a_picture_shrunk_after_labelling_are_named(tmp_path, caplog):
+    jpeg = write(tmp_path / "a.jpg", np.random.default_rng(0).integers(0, 255, PICTURE.shape, np.uint8)).read_bytes()
+    write(tmp_path / "a.jpg", jpeg[:4000] + jpeg[6000:])
+    read(tmp_path, voc(voc_object((100, 60, 300, 150)), size=(400, 200)))
+    assert "a.jpg is damaged" in caplog.text
+    assert "a.xml states another size" in caplog.text
 
 
 def test_boxes_drawn_upright_stay(tmp_path):

@@ -58,7 +58,15 @@ LAYOUTS = {
     ],
     "YOLO by split": [
         "one/images/a.png one/labels/a.txt two/images/b.png two/labels/b.txt test/images/c.png test/labels/c.txt",
-        {"data.yaml": "train: ../one/images\nval: two/images\nnames:\n  0: stem\n"},
+        {"data.yaml": "train: ../one/images\nval: two/images\nnames:\n  0: stem\n", "args.yaml": "epochs: 3"},
+    ],
+    "all in a folder called training": [
+        "training/train/a.png training/train/a.xml training/val/b.png training/val/b.xml",
+        "training/test/c.png training/test/c.xml",
+    ],
+    "an unpacked archive": [
+        each("export/images/{0}.png export/labels/{0}.txt"),
+        {"export/train.txt": "a", "export/val.txt": "b", "export/test.txt": "c", "export/data.yml": "names: [stem]"},
     ],
 }
 
@@ -116,6 +124,25 @@ def test_a_picture_that_nobody_labelled_is_not_taken_for_a_background(tmp_path, 
     assert "passed over 1 picture(s) with no label file" in caplog.text
 
 
+def test_pictures_labelled_since_the_lists_were_made_are_not_passed_over_in_silence(tmp_path, caplog):
+    read_folder(lay_out(tmp_path, [*LAYOUTS["VOC"], "JPEGImages/new.png Annotations/new.xml"]), ["train", "val"])
+    assert "1 labelled picture(s) in no split, such as new" in caplog.text
+
+
+@pytest.mark.parametrize("files", ["a.png a.txt b.txt", "images/train/b.png images/val/a.png labels/val/b.txt"])
+def test_yolo_text_whose_picture_is_gone_is_refused_and_takes_no_other(tmp_path, files):
+    with pytest.raises(StemlineError, match=r"b\.txt: there is no picture"):
+        read_folder(lay_out(tmp_path, [files]), ["all"])
+
+
+def test_training_hears_of_the_test_splits_problems_but_can_do_without_it(tmp_path):
+    lay_out(tmp_path, [*LAYOUTS["VOC"], {"Annotations/c.xml": "<"}])
+    with pytest.raises(StemlineError, match=r"c\.xml: it is not well-formed"):
+        read_folder(tmp_path, ["train", "val"])
+    (tmp_path / "JPEGImages/c.png").unlink()
+    assert names_in(tmp_path, ["train", "val"]) == [["a"], ["b"]]
+
+
 def test_all_problems_are_told_together(tmp_path):
     lists = {"train.txt": "a\nb\nc\nd\ne\nf\nnone", "val.txt": "g\na", "test.txt": "g\nnot here"}
     broken = {"b.xml": voc(voc_object((9, 1, 3, 4))), "c.png": "text", "c.xml": "<", "f.txt": "7 .5 .5 .1 .1"}
@@ -140,3 +167,11 @@ def test_strips_are_told_from_photos_unless_the_scale_is_stated(tmp_path, size, 
     (examples,) = read_folder(tmp_path, ["all"])
     assert with_scale(examples, None)[0].pixel == (mm_per_px and PixelSize(mm_per_px, mm_per_px))
     assert with_scale(examples, PixelSize(2, 3))[0].pixel == PixelSize(2, 3)
+
+
+@pytest.mark.parametrize(("taught_px", "pixel"), [(32, None), (150, PixelSize(0.75, 0.75))])
+@pytest.mark.parametrize("box_px", [300, 320])  # on either side of where training changes its guess
+def test_a_model_is_scored_at_the_scale_it_was_taught(tmp_path, model, taught_px, pixel, box_px):
+    lay_out(tmp_path, [{"a.png": np.zeros((3000, 4000), np.uint8), "a.xml": voc(voc_object((1, 1, box_px, 30)))}])
+    card = model.card.model_copy(update={"anchors": ((taught_px, 20),) * 9})
+    assert with_scale(read_folder(tmp_path, ["all"])[0], None, card)[0].pixel == pixel

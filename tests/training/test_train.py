@@ -26,7 +26,7 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-def test_boxes_alone_give_headings_and_ctrl_c_loses_nothing(tmp_path, short_belt):
+def test_boxes_alone_give_headings_and_neither_ctrl_c_nor_a_shutdown_loses_anything(tmp_path):
     data, out = write_drawn(tmp_path / "烟叶", 30, "烟梗", with_ends=False), write(tmp_path / "m.onnx", "the old model")
     arguments = ["train", data, "--out", out, "--steps", 30]
     options = {
@@ -35,12 +35,13 @@ def test_boxes_alone_give_headings_and_ctrl_c_loses_nothing(tmp_path, short_belt
         "env": os.environ | {"OMP_NUM_THREADS": "2"},
         "process_group": 0,
     }
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as training:
-        next(line for line in training.stderr if "validation=" in line)
-        os.killpg(training.pid, signal.SIGINT)  # as a terminal does, so the loader's process gets it too
-        log = training.stderr.read()
-        assert training.wait(PATIENCE_S) == 130
-    assert "Traceback" not in log
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as training:
+            next(line for line in training.stderr if "validation=" in line)
+            os.killpg(training.pid, stop)  # as a terminal or systemd does, so the loader's process gets it too
+            log = training.stderr.read()
+            assert training.wait(PATIENCE_S) == 130
+        assert "Traceback" not in log
     assert out.read_text() == "the old model"
     assert "from another run" in refusal(stemline(*arguments, "--seed", 1))
 
@@ -77,6 +78,11 @@ def test_strips_of_other_things_train_at_the_stated_scale_and_get_no_heading(tmp
     assert {(pick["heading_deg"], pick["length_mm"]) for pick in picks} == {(None, None)}
 
 
+def test_a_scale_in_metres_is_refused(tmp_path):
+    data = write_drawn(tmp_path / "data", 8)
+    assert "is --mm-per-px right?" in refusal(stemline("train", data, "--out", tmp_path / "m", "--mm-per-px", 0.00075))
+
+
 def test_the_papers_recipe_starts_from_scratch_and_counts_in_epochs(tmp_path):
     data, out = write_drawn(tmp_path / "data", 12), tmp_path / "m.onnx"
     assert stemline("train", data, "--out", out, "--recipe", "paper", "--epochs", 2).returncode == 0
@@ -105,7 +111,7 @@ def test_a_checkpoint_of_format_1_resumes_and_a_damaged_one_is_named(model, tmp_
     samples = [next(drawn_samples(128, 0))]
     fit(learner, DefaultRecipe(1, False), drawn_samples, samples, 0, checkpoint)
     states = [narrowed(state) for state in torch.load(checkpoint.path)["states"]]
-    torch.save({"version": 1, "recipe": "a run", "step": 1, "states": states}, checkpoint.path)
+    torch.save({"version": 1, "recipe": "a run", "step": 2, "states": states}, checkpoint.path)
     history = fit(resumed := Learner(model.card), DefaultRecipe(2, False), drawn_samples, samples, 0, checkpoint)
     assert np.isnan(history.losses).tolist() == [True, False]
     assert torch.allclose(resumed.network.first[0].weight, learner.network.first[0].weight, atol=1e-3)
