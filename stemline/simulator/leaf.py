@@ -14,6 +14,7 @@ CURES_BGR = np.array([(22, 40, 66), (36, 72, 120), (24, 92, 176), (48, 150, 212)
 CURE_SHARES = (0.25, 0.7, 0.7, 0.7, 0.12)  # dark, brown, orange, lemon, greenish
 EVEN_CURE_SHARES = (0.01, 1, 1, 1, 0.01)
 """Leaves of one grade are much alike, so a stem hardly stands out from the blade beneath it."""
+AIR_CURED_BGR = np.array((48, 62, 100), np.float32)
 STEMLESS_SHARE = 0.06
 SUBPIXEL_BITS = 4
 
@@ -132,8 +133,10 @@ def _paint_blade(rng: Generator, canvas: _Canvas, blade: Blade, rib_mm: float, c
         spots = blade.outline[rng.integers(150, len(blade.outline) - 150, rng.integers(1, 5))]
         tears = [_scrap(rng, spot * (rng.uniform(0.5, 1.1), 1), log_uniform(rng, 2, 24)) for spot in spots]
         alpha *= 1 - canvas.fill(*tears) * (1 - midrib)
-        if crumpled:  # and a shred that hangs on
-            alpha = np.maximum(alpha, canvas.fill(_scrap(rng, spots[0] * (1.05, 1), rng.uniform(4, 13))))
+        for spot in spots[: 2 * crumpled]:  # and shreds that hang on, some by a thread
+            shred, root = spot + rng.normal(0, 7, 2), spot * (0.8, 1) + rng.normal(0, 14, 2)
+            thread = canvas.lines([np.linspace(root, shred, 6)], rng.uniform(2, 8)) * rng.integers(2)
+            alpha = np.maximum.reduce([alpha, thread, canvas.fill(_scrap(rng, shred, rng.uniform(5, 18)))])
     return np.dstack([shade, ribs, alpha])
 
 
@@ -179,10 +182,12 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
     crumpled = kind == "tobacco"
     bend_mm = float(np.clip(rng.normal(0, 0.07), -0.15, 0.15)) * blade.length_mm
     bent = blade.outline + (blade.outline[:, 1:].clip(0) / blade.length_mm) ** 2 * (bend_mm, 0)
-    canvas = _Canvas(np.vstack([blade.outline, bent, stalk.outline]), np.array([20, 8]), mm_per_px)
+    canvas = _Canvas(np.vstack([blade.outline, bent, stalk.outline]), np.array([32 if crumpled else 20, 8]), mm_per_px)
     planes = _paint_blade(rng, canvas, blade, stalk.width_mm * rng.uniform(0.6, 1), crumpled)
     shade, ribs, alpha = cv2.split(_warp(rng, canvas, planes, blade.length_mm, bend_mm))
     tone = _tone(rng) * (rng.uniform(0.6, 1) if crumpled else 1)
+    if crumpled and rng.random() < 0.35:
+        tone += rng.uniform(0.4, 1) * (AIR_CURED_BGR - tone)
     pale = rng.random() < (0.3 if crumpled else 0.7)
     stalk_tone = tone * (rng.uniform(1.05, 1.4) if pale else rng.uniform(0.6, 1.1))
     if rng.random() < 0.25:

@@ -41,15 +41,24 @@ def draw_belt(rng: Generator, shape: tuple[int, int], colour: Floats, mm_per_px:
 
 
 def draw_fixture(rng: Generator, picture: Image, mm_per_px: float) -> None:
-    """A rail, seam or board with straight edges, which may be as brown as a leaf."""
+    """Rails, boards and struts that meet at corners. They may be as brown as a leaf and as thin as a stem."""
     brown = np.array([0.35, 0.65, 1]) * rng.uniform(60, 210) + rng.uniform(0, 40)
-    centre, angle = rng.uniform((0, 0), picture.shape[1::-1]), rng.uniform(0, 180)
-    for _ in range(rng.integers(1, 4)):
-        size = (rng.uniform(250, 1200) / mm_per_px, log_uniform(rng, 4, 90) / mm_per_px)
-        corners = cv2.boxPoints((centre.tolist(), size, angle)).astype(np.int32)
-        tone = brown * rng.uniform(0.7, 1.2) if rng.random() < 0.6 else np.full(3, rng.uniform(0, 240))
-        cv2.fillPoly(picture, [corners], tone.tolist(), cv2.LINE_AA)
-        centre, angle = centre + rng.normal(0, 30, 2) / mm_per_px, angle + rng.choice((0, 0, 4, 45, 90))
+    size = np.array(picture.shape[1::-1])
+    corner = rng.uniform(0, size)
+    angle = np.arctan2(*(size / 2 - corner)[::-1]) + rng.normal(0, 0.8)
+    for _ in range(rng.integers(2, 7)):
+        along, aside = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / mm_per_px
+        run, edge = along * log_uniform(rng, 90, 900), corner
+        for _ in range(rng.integers(1, 6)):  # its faces, gaps and glints lie side by side
+            across = aside * log_uniform(rng, 2, 60)
+            outline = edge + np.array([0 * run, run, run + across * rng.choice((0, 1, 1, 1)), across])
+            tone = brown * rng.uniform(0.45, 1.25) if rng.random() < 0.6 else np.full(3, 240 * rng.random() ** 3)
+            cv2.fillPoly(picture, [outline.astype(np.int32)], tone.tolist(), cv2.LINE_AA)
+            edge = edge + across
+        corner = (corner + run * rng.integers(2) + rng.normal(0, 12, 2) / mm_per_px).clip(0, size)
+        angle += np.radians(rng.choice((0, 5, 45, 90, 135, 180))) * rng.choice((-1, 1))
+    shade = 1 + rng.uniform(0, 0.1) * field(rng, picture.shape[:2], log_uniform(rng, 4, 60) / mm_per_px)
+    picture[:] = cv2.convertScaleAbs(cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.3)) * shade[..., None])
 
 
 def lamp_profile(rng: Generator, width: int) -> Floats:
