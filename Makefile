@@ -21,7 +21,7 @@ benchmark: $(VENV)/.base
 	$(BIN)/python benchmarks/throughput.py --all
 
 model: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/stemline train simulator --start tests/data/format-1.onnx --seed 1 \
+	OMP_NUM_THREADS=1 $(BIN)/stemline train simulator --start tests/data/format-1.onnx --steps 20000 --seed 1 \
 		--out stemline/detect/stem.onnx
 
 $(VENV)/.base: pyproject.toml

@@ -205,6 +205,8 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Leaf:
             alpha = np.maximum(alpha, canvas.fill(stalk.wings))
         stalk_colour, stalk_alpha = _paint_stalk(rng, canvas, stalk, stalk_tone, crumpled)
         showing = np.minimum(stalk_alpha / np.maximum(alpha, 1e-3), 1) * (1 - beneath)
+        if crumpled:  # a dried stalk is often as wrinkled and dull as its blade
+            showing = showing * min(rng.uniform(-0.1, 1.8), 1)
         colour += showing[..., None] * (stalk_colour - colour)
         alpha = np.maximum(alpha, stalk_alpha)
         outline, axis = map(canvas.to_px, stalk.stem(over_blade, blade.slim_mm(stalk.width_mm)))

@@ -34,7 +34,7 @@ class Form:
 
 
 FORMS: dict[Kind, Form] = {
-    "tobacco": Form((280, 580), (0.22, 0.85), (0.6, 1.4), (0.35, 1.2), (40, 140), (5, 19), drip_tip=0.2),
+    "tobacco": Form((280, 580), (0.22, 0.85), (0.6, 1.4), (0.35, 1.2), (40, 140), (5, 19), drip_tip=0.1, lean=0.35),
     "oval": Form((200, 540), (0.3, 0.62), (0.45, 0.9), (0.55, 1.0), (34, 100), (4, 15), (0, 0.05), 0.3, 0.3),
     "heart": Form((130, 440), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (70, 150), (3, 12), (0.03, 0.3), 0.9, 0.6, 0.45),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
@@ -148,6 +148,11 @@ def draw_blade(rng: Generator, kind: Kind, neck_mm: float) -> Blade:
             rise = x * sweep * np.interp(t, (0, 0.4, 1), (0.4, 1, 0.7))
         margin = np.column_stack([x + neck_mm / 2 * (1 - t) ** 3 + blunt_mm, (y - fall) * length + rise])
         margin[:, 0] += side * hook_mm
+        if kind == "tobacco":  # each half shrivels in its own way, so the blade meets the stalk lopsided
+            near_base = (
+                np.exp(-margin[:, 0].clip(0) / 50) * (t < 0.4) * np.minimum((margin[:, 0] - margin[0, 0]) / 5, 1)
+            )
+            margin[:, 1] += near_base * (rng.uniform(-6, 22) * rng.integers(2) + 3 * wobble(rng, len(t), 50))
         margins.append(_roughen(rng, margin, tooth_mm, teeth, rough_mm * min(1, 4 * half_width / length)) * (side, 1))
     blade = Blade(length, (margins[0], margins[1]), kind in ("heart", "round"))
     return _with_leaflets(rng, blade, neck_mm) if kind == "lobed" and rng.random() < 0.75 else blade
@@ -179,24 +184,29 @@ def _ribbon(axis: Floats, left: Floats, right: Floats) -> Floats:
 
 def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     form = FORMS[kind]
-    length, width = rng.uniform(*form.stalk_mm) + JUNCTION_MM, log_uniform(rng, *form.stalk_width_mm)
-    width = min(width, length / 3.5)
+    cured = kind == "tobacco"
+    length = (log_uniform(rng, *form.stalk_mm) if cured else rng.uniform(*form.stalk_mm)) + JUNCTION_MM
+    width = min(log_uniform(rng, *form.stalk_width_mm), length / 3.5)
     s = np.linspace(0, 1, STALK_POINTS)
     limpness = min(1.0, 6 / width)
     angle = rng.normal(0, form.lean * limpness) + rng.normal(0, 0.75 * limpness) * s ** rng.uniform(0.7, 2.5)
-    angle += rng.uniform(0, 0.3 if kind == "tobacco" else 0.12) * wobble(rng, STALK_POINTS, 3)
+    angle += rng.uniform(0, 0.45 if cured else 0.12) * wobble(rng, STALK_POINTS, 3 + cured * int(rng.integers(4)))
+    if cured:  # it bends out of the blade, with no joint to give the base away
+        angle *= np.minimum(s * length / width, 1)
     steps = np.column_stack([np.sin(angle), -np.cos(angle)]) * length / (STALK_POINTS - 1)
     axis = np.cumsum(steps, axis=0) - steps[0]
     swelling = rng.uniform(0, 1.1) * (rng.random() < 0.65) * limpness * np.exp((s - 1) / rng.uniform(0.04, 0.16))
     half = width / 2 * (1 + rng.uniform(-0.35, 0.35) * s + swelling)
-    knobbly = rng.uniform(0.03, 0.2) if kind == "tobacco" else 0.03
+    if cured and rng.random() < 0.6:  # snapped off rather than cut
+        half *= np.minimum(0.2 + (1 - s) * length / (width * rng.uniform(0.4, 1.2)), 1) ** 0.6
+    knobbly = rng.uniform(0.03, 0.2) if cured else 0.03
     left, right = (half * (1 + knobbly * wobble(rng, STALK_POINTS, 9)) for _ in range(2))
     stalk = Stalk(axis, _ribbon(axis, left, right), width, width)
-    if kind != "tobacco" or rng.random() < 0.3:
+    if not cured or rng.random() < 0.25:
         return stalk
-    span = rng.uniform(0, 12) * (1 - s * rng.uniform(0.5, 2.5)).clip(0)
-    left, right = (half + (span + 2.5 * wobble(rng, STALK_POINTS, 7) * (s < 0.9)).clip(0) for _ in range(2))
-    lump_at = rng.uniform(0.15, 0.8)
+    spans = [12 * rng.random() ** 2 * (1 - s * rng.uniform(0.7, 3)).clip(0) for _ in range(2)]
+    left, right = (half + (span + 2.5 * wobble(rng, STALK_POINTS, 7) * (1 - s)).clip(0) for span in spans)
+    lump_at = rng.uniform(0.1, 0.65)
     for side in (left, right):
         if rng.random() < 0.45:  # a shred of wing that has dried into a lump
             side += rng.uniform(3, 15) * np.exp(-(((s - rng.normal(lump_at, 0.1)) * length / rng.uniform(4, 12)) ** 4))

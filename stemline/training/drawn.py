@@ -17,7 +17,7 @@ from stemline.training.sample import MAP_STRIDE, Sample, relight, turn
 
 MM_PER_PX = 1.5
 KIND_SHARES: dict[Kind, float] = {
-    "tobacco": 0.23, "oval": 0.13, "heart": 0.2, "round": 0.11, "kite": 0.1, "lance": 0.12, "lobed": 0.11,
+    "tobacco": 0.28, "oval": 0.12, "heart": 0.19, "round": 0.1, "kite": 0.09, "lance": 0.11, "lobed": 0.11,
 }  # fmt: skip
 STOCK_LEAVES = 1500
 RECENT_SCENES = 2000

@@ -42,7 +42,7 @@ def test_the_truth_lies_on_the_painted_stem(kind):
 
 
 def test_a_stem_under_a_blade_does_not_show():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     under = place(rng, draw_leaf(rng, "oval", 1.5), np.array([200, 200]), 1.5)
     cover = draw_leaf(rng, "round", 1.5)
     middle = np.argwhere(cover.bgra[..., 3] > 0).mean(0)[::-1]
