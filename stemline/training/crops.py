@@ -12,7 +12,7 @@ from numpy.random import Generator
 from tqdm import tqdm
 
 from stemline.arrays import Floats, Image
-from stemline.belt.tiling import PADDING
+from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.detect.photo import resized, scaled_size
 from stemline.labels.labelled import Labelled
 from stemline.simulator.noise import log_uniform
@@ -55,9 +55,11 @@ def _window(rng: Generator, whole: Sample, side_px: int, zoom: Floats) -> Sample
 
 
 def varied_view(rng: Generator, whole: Sample, side_px: int) -> Sample:
-    zoom = log_uniform(rng, 0.82, 1.22) * np.exp(rng.uniform(-0.1, 0.1, 2)) if rng.random() < 0.7 else np.ones(2)
+    """Whole tiles come last and are seldom altered, so that boxes end up exact on pictures as they really are."""
+    zoomed, relit = rng.random(2) < ((0.1, 0.15) if side_px == TILE_PX else (0.7, 0.5))
+    zoom = log_uniform(rng, 0.82, 1.22) * np.exp(rng.uniform(-0.1, 0.1, 2)) if zoomed else np.ones(2)
     sample = turn(rng, _window(rng, whole, side_px, zoom))
-    return replace(sample, picture=relight(rng, sample.picture)) if rng.random() < 0.5 else sample
+    return replace(sample, picture=relight(rng, sample.picture)) if relit else sample
 
 
 def paper_view(rng: Generator, whole: Sample, side_px: int) -> Sample:

@@ -115,7 +115,7 @@ def detection_loss(maps: Sequence[Tensor], targets: Targets, card: Card, side_px
     iou, giou = _overlap(guess, truth)
     end_error, grip_error = _misses(guess, truth)
     say = torch.where(answers, 1, chosen[:, OBJECTNESS].detach().sigmoid())
-    placing = (1.5 * (1 - giou) + 4 * end_error + grip_error) * (visible >= PLACEABLE) * say
+    placing = (3 * (1 - giou) + 4 * end_error + grip_error) * (visible >= PLACEABLE) * say
     named = functional.one_hot(targets.classes[stem], len(card.classes)).float()
     naming = functional.binary_cross_entropy_with_logits(chosen[:, FIRST_CLASS:], named, reduction="none").sum(1) * say
 

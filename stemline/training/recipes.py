@@ -16,7 +16,7 @@ CROPS = (256, 16)
 WHOLE_TILES = (TILE_PX, 8)
 """Side in pixels and batch size. Crops hold more stems for the work; the last steps use whole tiles,
 because channel attention averages over all it is shown."""
-WHOLE_TILE_SHARE = 0.08
+WHOLE_TILE_SHARE = 0.2
 MUON_RATE, ADAM_RATE = 0.007, 0.008
 FINE_TUNING_SHARE = 0.6
 
