@@ -21,8 +21,7 @@ benchmark: $(VENV)/.base
 	$(BIN)/python benchmarks/throughput.py --all
 
 model: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/stemline train simulator --start tests/data/format-1.onnx --steps 20000 --seed 1 \
-		--out stemline/detect/stem.onnx
+	$(BIN)/stemline train simulator --steps 44500 --out stemline/detect/stem.onnx
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

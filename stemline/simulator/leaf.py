@@ -129,7 +129,7 @@ def _paint_blade(rng: Generator, canvas: _Canvas, blade: Blade, rib_mm: float, c
         flap = cv2.warpAffine(alpha * beyond, mirror, canvas.shape[::-1])
         shade = shade * (1 - 0.5 * canvas.blur(flap, 3)) * (1 - flap) + flap * shade[::-1] * rng.uniform(0.75, 1.25)
         alpha, ribs = np.maximum(alpha * (1 - beyond), flap), ribs * (1 - flap)
-    if rng.random() < (0.6 if crumpled else 0.2):
+    if rng.random() < (0.75 if crumpled else 0.2):
         spots = blade.outline[rng.integers(150, len(blade.outline) - 150, rng.integers(1, 5))]
         tears = [_scrap(rng, spot * (rng.uniform(0.5, 1.1), 1), log_uniform(rng, 2, 24)) for spot in spots]
         alpha *= 1 - canvas.fill(*tears) * (1 - midrib)

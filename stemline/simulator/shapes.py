@@ -13,7 +13,7 @@ Kind = Literal["tobacco", "oval", "heart", "round", "kite", "lance", "lobed"]
 MARGIN_POINTS = 400
 STALK_POINTS = 48
 SHORTEST_STEM_MM = 32
-JUNCTION_MM = 2.0
+JUNCTION_MM = 3.0
 """The stem is the bare stalk, so it stops this far short of where stalk and blade join."""
 
 
@@ -34,12 +34,12 @@ class Form:
 
 
 FORMS: dict[Kind, Form] = {
-    "tobacco": Form((280, 580), (0.22, 0.85), (0.6, 1.4), (0.35, 1.2), (40, 140), (5, 19), drip_tip=0.1, lean=0.35),
+    "tobacco": Form((230, 580), (0.22, 0.9), (0.6, 1.4), (0.35, 1.2), (33, 135), (4.2, 18), drip_tip=0.1, lean=0.35),
     "oval": Form((200, 540), (0.3, 0.62), (0.45, 0.9), (0.55, 1.0), (34, 100), (4, 15), (0, 0.05), 0.3, 0.3),
     "heart": Form((130, 440), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (70, 150), (3, 12), (0.03, 0.3), 0.9, 0.6, 0.45),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
     "kite": Form((80, 280), (0.45, 0.95), (0.4, 0.9), (1.0, 1.7), (80, 145), (2.2, 7), (0, 0.05), 0.4, 0.7),
-    "lance": Form((240, 600), (0.08, 0.22), (0.6, 1.15), (0.7, 1.5), (26, 52), (3.5, 10), (0, 0), 0.4, 0.1),
+    "lance": Form((240, 600), (0.08, 0.22), (0.6, 1.15), (0.7, 1.5), (24, 50), (3.5, 10), (0, 0), 0.4, 0.1),
     "lobed": Form((200, 520), (0.4, 0.75), (0.2, 0.5), (0.4, 0.7), (45, 120), (5, 13), toothed=0.7),
 }
 
@@ -62,9 +62,9 @@ class Blade:
         return [*halves, *self.leaflets]
 
     def slim_mm(self, stalk_width_mm: float) -> float:
-        """How far from its base the blade is still hardly wider than the stalk."""
-        wide = (margin[np.argmax(np.abs(margin[:, 0]) > 0.6 * stalk_width_mm + 1.5)] for margin in self.margins)
-        return 0 if self.leaflets else float(np.clip(min(point[1] for point in wide), 0, 14))
+        """How far from its base the blade is still hardly wider than the stalk. Leaflets reach back past it."""
+        wide = (margin[np.argmax(np.abs(margin[:, 0]) > 0.6 * stalk_width_mm + 2.2)] for margin in self.margins)
+        return -2 if self.leaflets else float(np.clip(min(point[1] for point in wide), 0, 19))
 
 
 @dataclass(frozen=True)

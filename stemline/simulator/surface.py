@@ -44,16 +44,18 @@ def draw_fixture(rng: Generator, picture: Image, mm_per_px: float) -> None:
     """Rails, boards and struts that meet at corners. They may be as brown as a leaf and as thin as a stem."""
     brown = np.array([0.35, 0.65, 1]) * rng.uniform(60, 210) + rng.uniform(0, 40)
     size = np.array(picture.shape[1::-1])
-    corner = rng.uniform(0, size)
+    corner = rng.beta(0.4, 0.4, 2) * size  # mostly near an edge, where the end of a rail looks most like a stem
     angle = np.arctan2(*(size / 2 - corner)[::-1]) + rng.normal(0, 0.8)
     for _ in range(rng.integers(2, 7)):
         along, aside = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / mm_per_px
-        run, edge = along * log_uniform(rng, 90, 900), corner
+        run, edge = along * log_uniform(rng, 60, 900), corner
         for _ in range(rng.integers(1, 6)):  # its faces, gaps and glints lie side by side
             across = aside * log_uniform(rng, 2, 60)
             outline = edge + np.array([0 * run, run, run + across * rng.choice((0, 1, 1, 1)), across])
             tone = brown * rng.uniform(0.45, 1.25) if rng.random() < 0.6 else np.full(3, 240 * rng.random() ** 3)
             cv2.fillPoly(picture, [outline.astype(np.int32)], tone.tolist(), cv2.LINE_AA)
+            if rng.random() < 0.25:
+                cv2.polylines(picture, [outline.astype(np.int32)], False, (tone / 3).tolist(), 1, cv2.LINE_AA)
             edge = edge + across
         corner = (corner + run * rng.integers(2) + rng.normal(0, 12, 2) / mm_per_px).clip(0, size)
         angle += np.radians(rng.choice((0, 5, 45, 90, 135, 180))) * rng.choice((-1, 1))

@@ -57,7 +57,7 @@ def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]
 def _scene(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> Sample:
     picture = draw_belt(rng, (side_px, side_px), any_belt_colour(rng), MM_PER_PX, rng.random())
     leaves = _lay_out(rng, side_px, stock, scraps)
-    if rng.random() < 0.25:
+    if rng.random() < 0.28:
         draw_fixture(rng, picture, MM_PER_PX)
         leaves = leaves[-rng.integers(1, len(leaves) + 1) :]  # or they would hide it
     x, y = (rng.integers(-2, 3, 2) * (rng.random() < 0.4)).tolist()

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import logging
+import os
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -40,9 +41,10 @@ class Batches(IterableDataset[list[Sample]]):
             yield list(islice(stream(side_px), count))
 
 
-def _end_quietly_on_sigterm(_loader: int) -> None:
+def _end_quietly(_loader: int) -> None:
     """A shutdown signals the loaders too, and torch would report their death in the middle of the last checkpoint."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: os._exit(0))
 
 
 @torch.no_grad()
@@ -77,7 +79,7 @@ def fit(
     losses, first, saved_s = history.losses, len(history.losses), time.monotonic()
     loaders = min(torch.get_num_threads() - 1, MAX_LOADERS if device.type == "cuda" else 2)
     steps = Batches(supply, recipe, seed, first)
-    batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_end_quietly_on_sigterm)
+    batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_end_quietly)
     between = max(recipe.steps // VALIDATIONS, 10)
     try:
         with tqdm(batches, f"training on {device}", recipe.steps, initial=first, unit="step", mininterval=5) as bar:
