@@ -1,7 +1,7 @@
 """Pairs findings with labels as COCO does, and sums them up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,9 @@ from stemline.arrays import Floats, Mask
 from stemline.belt.detections import Detections, box_iou
 from stemline.labels.labelled import Labelled
 
-IOUS = np.linspace(0.5, 0.95, 10)
+IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
+GRIPPABLE_IOU = 0.25
+"""A slim box that overlaps its label this much is loose, but the robot would still get the stem."""
 RECALLS = np.linspace(0, 1, 101)
 NO_LABEL = -1
 FALSE_PICK_COST = 2
@@ -24,6 +26,7 @@ class Outcome:
     example: Labelled
     found: Detections
     classes: Sequence[str]  # the names of the findings' class indices
+    ious: Sequence[float] = IOUS
 
     @cached_property
     def names(self) -> Floats:
@@ -35,10 +38,10 @@ class Outcome:
         iou = box_iou(self.found.xyxy, self.example.xyxy) * (
             self.names[:, None] == np.array(self.example.classes, object)
         )
-        labels = np.full((len(IOUS), len(self.found)), NO_LABEL)
-        free = np.ones((len(IOUS), len(self.example.classes)), bool)
-        for finding in np.flatnonzero((iou >= IOUS[0]).any(1)):
-            merit = (iou[finding] + ~self.example.difficult) * (free & (iou[finding] >= IOUS[:, None]))
+        labels = np.full((len(self.ious), len(self.found)), NO_LABEL)
+        free = np.ones((len(self.ious), len(self.example.classes)), bool)
+        for finding in np.flatnonzero((iou >= self.ious[0]).any(1)):
+            merit = (iou[finding] + ~self.example.difficult) * (free & (iou[finding] >= np.array(self.ious)[:, None]))
             (levels,) = merit.any(1).nonzero()
             labels[levels, finding] = best = merit[levels].argmax(1)
             free[levels, best] = False
@@ -92,7 +95,7 @@ class Tally:
         return np.array(curves)
 
     def counts(self, threshold: float = 0) -> tuple[int, int, int]:
-        """Right, wrong and missed, at IoU 0.5."""
+        """Right, wrong and missed, at the lowest IoU."""
         right, wrong = (int(flags[0, self.scores >= threshold].sum()) for flags in (self.right, self.wrong))
         return right, wrong, self.wanted - right
 
@@ -104,7 +107,8 @@ def tallies_by_class(outcomes: Sequence[Outcome]) -> dict[str, Tally]:
 
 
 def best_threshold(outcomes: Sequence[Outcome]) -> float:
-    """The middle of the scores at which misses and false findings together cost least."""
-    tally, thresholds = Tally.of(outcomes), np.arange(0.1, 0.9, 0.01)
+    """The middle of the scores at which misses and false findings together cost least, give or take chance."""
+    tally = Tally.of([replace(outcome, ious=(GRIPPABLE_IOU,)) for outcome in outcomes])
+    thresholds = np.arange(0.1, 0.9, 0.01)
     errors = np.array([tally.counts(threshold) for threshold in thresholds]) @ (0, FALSE_PICK_COST, 1)
-    return round(float(np.median(thresholds[errors <= 1.03 * errors.min()])), 2)
+    return round(float(np.median(thresholds[errors <= errors.min() + np.sqrt(errors.min())])), 2)

@@ -77,6 +77,13 @@ def test_heading_errors_wrap_round():
     assert Outcome(example, stems(stem(50, 50, heading_deg=-179)), CLASSES).heading_errors_deg() == pytest.approx([3])
 
 
+def test_a_loose_box_on_a_real_stem_does_not_raise_the_threshold():
+    found = stems(stem(50, 50, score=0.7), stem(50, 300, score=0.3))
+    width = found.xyxy[1, 2] - found.xyxy[1, 0]
+    labels = found.xyxy + np.array([[0, 0, 0, 0], [0, 0, 2 * width, 0]])
+    assert best_threshold([Outcome(labelled(labels, "aa", [0, 0]), found, CLASSES)] * 9) < 0.3
+
+
 def test_the_threshold_lies_midway_between_the_false_findings_and_the_true():
     found = stems(stem(50, 50, score=0.7), stem(50, 300, score=0.3))
     assert best_threshold([Outcome(labelled(found.xyxy[:1], "a", [0]), found, CLASSES)]) == pytest.approx(
