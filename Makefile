@@ -21,7 +21,7 @@ benchmark: $(VENV)/.base
 	$(BIN)/python benchmarks/throughput.py --all
 
 model: $(VENV)/.dev
-	$(BIN)/stemline train simulator --steps 44500 --out stemline/detect/stem.onnx
+	$(BIN)/stemline train simulator --steps 50500 --out stemline/detect/stem.onnx
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

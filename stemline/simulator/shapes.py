@@ -34,12 +34,12 @@ class Form:
 
 
 FORMS: dict[Kind, Form] = {
-    "tobacco": Form((230, 580), (0.22, 0.9), (0.6, 1.4), (0.35, 1.2), (33, 135), (4.2, 18), drip_tip=0.1, lean=0.35),
+    "tobacco": Form((240, 580), (0.3, 0.9), (0.6, 1.3), (0.35, 1.2), (36, 135), (4.2, 18), drip_tip=0.1, lean=0.35),
     "oval": Form((200, 540), (0.3, 0.62), (0.45, 0.9), (0.55, 1.0), (34, 100), (4, 15), (0, 0.05), 0.3, 0.3),
     "heart": Form((130, 440), (0.6, 1.05), (0.3, 0.5), (0.5, 0.9), (70, 150), (3, 12), (0.03, 0.3), 0.9, 0.6, 0.45),
     "round": Form((90, 260), (0.65, 1.1), (0.35, 0.6), (0.4, 0.65), (80, 145), (2.6, 8), (0, 0.1), 0.15, 0.9),
     "kite": Form((80, 280), (0.45, 0.95), (0.4, 0.9), (1.0, 1.7), (80, 145), (2.2, 7), (0, 0.05), 0.4, 0.7),
-    "lance": Form((240, 600), (0.08, 0.22), (0.6, 1.15), (0.7, 1.5), (24, 50), (3.5, 10), (0, 0), 0.4, 0.1),
+    "lance": Form((240, 600), (0.08, 0.22), (0.6, 1.15), (0.8, 1.7), (26, 50), (3.5, 10), (0, 0), 0.5, 0.1),
     "lobed": Form((200, 520), (0.4, 0.75), (0.2, 0.5), (0.4, 0.7), (45, 120), (5, 13), toothed=0.7),
 }
 
@@ -198,7 +198,7 @@ def draw_stalk(rng: Generator, kind: Kind) -> Stalk:
     swelling = rng.uniform(0, 1.1) * (rng.random() < 0.65) * limpness * np.exp((s - 1) / rng.uniform(0.04, 0.16))
     half = width / 2 * (1 + rng.uniform(-0.35, 0.35) * s + swelling)
     if cured and rng.random() < 0.6:  # snapped off rather than cut
-        half *= np.minimum(0.2 + (1 - s) * length / (width * rng.uniform(0.4, 1.2)), 1) ** 0.6
+        half *= np.minimum(0.2 + (1 - s) * length / (width * rng.uniform(0.3, 0.8)), 1) ** 0.6
     knobbly = rng.uniform(0.03, 0.2) if cured else 0.03
     left, right = (half * (1 + knobbly * wobble(rng, STALK_POINTS, 9)) for _ in range(2))
     stalk = Stalk(axis, _ribbon(axis, left, right), width, width)

@@ -17,7 +17,7 @@ from stemline.training.sample import MAP_STRIDE, Sample, relight, turn
 
 MM_PER_PX = 1.5
 KIND_SHARES: dict[Kind, float] = {
-    "tobacco": 0.28, "oval": 0.12, "heart": 0.19, "round": 0.1, "kite": 0.09, "lance": 0.11, "lobed": 0.11,
+    "tobacco": 0.23, "oval": 0.12, "heart": 0.18, "round": 0.09, "kite": 0.09, "lance": 0.19, "lobed": 0.1,
 }  # fmt: skip
 STOCK_LEAVES = 1500
 RECENT_SCENES = 2000
@@ -45,7 +45,7 @@ def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]
     if rng.random() < 0.3:
         spots.append(spots[0] + rng.normal(0, 14, 2))
     leaves = [place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.08)) for spot in spots]
-    for spot in rng.uniform(0, side_px, (rng.integers(0, 4), 2)):
+    for spot in rng.uniform(0, side_px, (rng.integers(1, 4), 2)):
         placed = place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.2))
         leaves.append(placed.shifted(*(spot - placed.apply(_tip(placed.leaf)))))
     for spot in rng.uniform(0, side_px, (rng.poisson(0.7), 2)):
@@ -57,7 +57,7 @@ def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]
 def _scene(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> Sample:
     picture = draw_belt(rng, (side_px, side_px), any_belt_colour(rng), MM_PER_PX, rng.random())
     leaves = _lay_out(rng, side_px, stock, scraps)
-    if rng.random() < 0.28:
+    if rng.random() < 0.2:
         draw_fixture(rng, picture, MM_PER_PX)
         leaves = leaves[-rng.integers(1, len(leaves) + 1) :]  # or they would hide it
     x, y = (rng.integers(-2, 3, 2) * (rng.random() < 0.4)).tolist()

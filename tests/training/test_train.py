@@ -28,7 +28,7 @@ def on_the_cpu(monkeypatch):
 
 def test_boxes_alone_give_headings_and_neither_ctrl_c_nor_a_shutdown_loses_anything(tmp_path):
     data, out = write_drawn(tmp_path / "烟叶", 30, "烟梗", with_ends=False), write(tmp_path / "m.onnx", "the old model")
-    arguments = ["train", data, "--out", out, "--steps", 30]
+    arguments = ["train", data, "--out", out, "--steps", 50]
     options = {
         "stderr": subprocess.PIPE,
         "text": True,
