@@ -21,7 +21,7 @@ ASKEW = 0.35
 """It is also another stem if the sine of the angle between them is greater than this."""
 SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
-SURE_SCORE, BLUR_PX = 0.75, 25.0
+SURE_SCORE, BLUR_PX = 0.75, 20.0
 """But an unsure finding this near another's centre is no second stem: it is most often a blur of two real ones."""
 SAME_BOX_IOU = 0.5
 """Objects with no ends have only their boxes to compare."""
