@@ -14,7 +14,8 @@ def main(args: Namespace) -> None:
         raise StemlineError("training needs PyTorch; install Stemline with its `train` extra: pip install '.[train]'")
     from stemline.training.job import Job, train
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a shutdown saves the checkpoint too
+    for stop in (signal.SIGINT, signal.SIGTERM):  # both end the loaders, so both must end this, even in the background
+        signal.signal(stop, signal.default_int_handler)
     choices = ("out", "start", "network", "recipe", "steps", "epochs", "seed", "model_mm_per_px", "drawn_in")
     folder = None if args.data == "simulator" else Path(args.data)
     train(Job(folder, pixel=stated_pixel(args), **{name: getattr(args, name) for name in choices}))
