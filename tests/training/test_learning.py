@@ -82,7 +82,7 @@ def test_unknown_ends_teach_nothing():
 
 def test_the_network_can_overfit_a_few_crops_and_their_classes(model):
     torch.manual_seed(0)
-    drawn = islice(drawn_samples(128, 1, uses_per_scene=1), 4)
+    drawn = islice((each for each in drawn_samples(128, 1, uses_per_scene=1) if (each.visible > 0.9).any()), 4)
     samples = [replace(sample, classes=sample.classes + index % 3) for index, sample in enumerate(drawn)]
     learner = Learner(model.card.model_copy(update={"classes": CARD.classes}))
     optimisers, losses = DefaultRecipe(80, False).optimisers(learner), []
