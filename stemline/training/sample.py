@@ -54,9 +54,7 @@ def relight(rng: Generator, picture: Image) -> Image:
     gain = np.outer(lamp_profile(rng, len(picture)), tint).astype(np.float32)
     picture = photograph(rng, picture, gain, log_uniform(rng, 0.7, 6))
     if rng.random() < 0.22:
-        grey, faded = (
-            cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR),
-            min(2 * rng.random(), 1),
-        )
+        grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+        faded = min(2 * rng.random(), 1)
         picture = cv2.addWeighted(grey, faded, picture, 1 - faded, 0)
     return picture

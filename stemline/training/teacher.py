@@ -45,7 +45,7 @@ def complete_points(
 ) -> list[Floats]:
     """From four points an object to a sample's five. Ends that neither labels nor teacher know stay NaN."""
     completed, needed = [], teacher.card.usual_box_px / usual_px
-    zoom = min(needed / float(np.clip(needed, 1 / FAMILIAR, FAMILIAR)), MAX_ZOOM)
+    zoom = min(max(1, needed / FAMILIAR), needed * FAMILIAR, MAX_ZOOM)
     with closing(CpuDetector(teacher.with_threshold(LEAST_SCORE))) as detector:
         progress = tqdm(pictures, "finding the stems' ends", unit="picture", delay=2, mininterval=2)
         for picture, labelled in zip(progress, points, strict=True):
