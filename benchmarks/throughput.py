@@ -17,6 +17,7 @@ from pathlib import Path
 os.environ.update(OPENBLAS_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")  # as the `stemline` command does
 
 from stemline.belt.blocks import Block, PixelSize
+from stemline.calibration.cell import Cell
 from stemline.daemon.device import load_detector
 from stemline.daemon.pipeline import Pipeline
 from stemline.errors import StemlineError
@@ -61,7 +62,7 @@ def measure(case, device, picture, seconds):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of receiving the picture
         started = time.monotonic()
         looped = takewhile(lambda _: time.monotonic() < started + seconds, cycle(blocks))
-        source = Source(looped, PixelSize(case.mm_per_px, case.mm_per_px))
+        source = Source(looped, Cell(PixelSize(case.mm_per_px, case.mm_per_px)))
         tiles = picks = 0
         for settled in Pipeline(source, loaded.detector, loaded.model.card.mm_per_px).run():
             tiles, picks = tiles + settled.tiles, picks + len(settled.picks)

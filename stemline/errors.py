@@ -16,6 +16,10 @@ class SettingsError(StemlineError):
     exit_code = 78  # EX_CONFIG
 
 
+class DetectorError(StemlineError):
+    """A detector that was working has failed."""
+
+
 class StoppedError(Exception):
     """Asked to stop while still starting, so with no work in hand."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic_settings
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSource
 
 from stemline.errors import SettingsError, explain
@@ -16,7 +16,7 @@ from stemline.errors import SettingsError, explain
 ENV_PREFIX = "STEMLINE_"
 MAX_FILE_BYTES = 1 << 16
 UNCALIBRATED_MM_PER_PX = 0.75
-PATH_KEYS = (("source", "path"), ("detector", "model"), ("detector", "cache_dir"))
+PATH_KEYS = ("source.path", "source.calibration", "detector.model", "detector.cache_dir", "publish.keys")
 
 Device = Literal["auto", "cpu", "gpu"]
 BeltColour = Literal["white", "black", "green", "blue", "grey"]
@@ -30,10 +30,23 @@ def _not_boolean(value: object) -> object:
 def _is_a_name(value: object) -> object:
     """An empty path would mean the current folder."""
     if value == "" or "\0" in str(value):
-        raise ValueError(f"is {str(value)!r}, which names no file")
+        raise ValueError(f"is {str(value)!r}, which names nothing")
     return value
 
 
+def _is_a_feature(text: str) -> str:
+    if not re.fullmatch(r"\s*[A-Za-z_]\w*\s*(=[^\0]*)?", text, re.ASCII):
+        raise ValueError(f'is {text!r:.80}; expected "Name=Value", or a command\'s name')
+    return text
+
+
+def _is_not_zero(value: float) -> float:
+    if abs(value) < 0.001:
+        raise ValueError(f"is {value:g}; expected the encoder's counts from one line to the next")
+    return value
+
+
+Name = Annotated[str, Field(min_length=1), BeforeValidator(_is_a_name)]
 Place = Annotated[Path, BeforeValidator(_is_a_name)]
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Count = Annotated[int, BeforeValidator(_not_boolean)]
@@ -56,8 +69,10 @@ class Section(BaseModel):
 
 
 class SourceSettings(Section):
-    kind: Literal["simulator", "files"] = "simulator"
+    kind: Literal["simulator", "files", "camera"] = "simulator"
     path: Place | None = None
+    address: Name | None = None
+    calibration: Place | None = None
     mm_per_px: PixelMm | None = None
     mm_per_line: PixelMm | None = None
     speed_m_s: Number = Field(default=1.0, ge=0.01, le=1000)
@@ -66,16 +81,32 @@ class SourceSettings(Section):
     def _fits_kind(self) -> Self:
         if self.kind == "files" and self.path is None:
             raise ValueError('source.kind is "files", so source.path must name a folder of blocks or an image')
-        if self.kind == "simulator" and self.path is not None:
-            raise ValueError('source.path is set, but source.kind is "simulator"; set kind = "files" to read it')
+        if self.kind != "files" and self.path is not None:
+            raise ValueError(f'source.path is set, but source.kind is "{self.kind}"; set kind = "files" to read it')
+        if self.kind == "camera" and self.address is None:
+            raise ValueError('source.kind is "camera", so source.address must name one; `stemline cameras` lists them')
+        if self.kind == "simulator" and self.address is not None:
+            raise ValueError('source.address is set, but source.kind is "simulator"; set kind = "camera" to use it')
         if self.kind == "simulator" and self.mm_per_line is not None:
             raise ValueError("source.mm_per_line is set, but the simulator's pixels are square")
         return self
 
-    @property
-    def calibrated(self) -> bool:
-        """Whether the pixel size is known rather than assumed."""
-        return self.kind == "simulator" or self.mm_per_px is not None
+
+class CameraSettings(Section):
+    features: tuple[Annotated[str, AfterValidator(_is_a_feature)], ...] = ()
+    free_running: bool = False
+
+
+class EncoderSettings(Section):
+    chunk: Name | None = None
+    counts_per_line: Annotated[Number, Field(ge=-1e6, le=1e6), AfterValidator(_is_not_zero)] | None = None
+    bits: Count = Field(default=32, ge=8, le=64)
+    latched: Literal["first", "last"] = "first"
+
+
+class RobotSettings(Section):
+    decision_mm: Annotated[Number, Field(gt=0, le=100_000)] | None = None
+    reach_mm: Number = Field(default=3000, gt=0, le=100_000)
 
 
 class SimulatorSettings(Section):
@@ -84,6 +115,7 @@ class SimulatorSettings(Section):
     colour: BeltColour = "white"
     leaves_per_metre: Number = Field(default=4.0, ge=0, le=50)
     mono: bool = False
+    block_lines: Count = Field(default=256, ge=1, le=1024)
 
 
 class DetectorSettings(Section):
@@ -97,7 +129,9 @@ class DetectorSettings(Section):
 
 class PublishSettings(Section):
     address: str = "tcp://127.0.0.1:5555"
+    fetch_port: Count = Field(default=0, ge=0, lt=1 << 16)
     allow: tuple[IPv4Address, ...] = ()
+    keys: Place | None = None
 
     @property
     def host_and_port(self) -> tuple[IPv4Address, int]:
@@ -105,9 +139,10 @@ class PublishSettings(Section):
 
     @model_validator(mode="after")
     def _is_not_open_to_all(self) -> Self:
-        if not self.host_and_port[0].is_loopback and not self.allow:
+        if not self.host_and_port[0].is_loopback and not self.allow and not self.keys:
             raise ValueError(
-                f"publish.address {self.address} is open to the network; list its clients in publish.allow"
+                f"publish.address {self.address} is open to the network; list its clients in publish.allow, or set"
+                " publish.keys to a folder from `stemline keys`"
             )
         return self
 
@@ -132,6 +167,9 @@ class Settings(BaseSettings):
 
     version: Count = Field(default=1, ge=1, le=1)
     source: SourceSettings = SourceSettings()
+    camera: CameraSettings = CameraSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    robot: RobotSettings = RobotSettings()
     simulator: SimulatorSettings = SimulatorSettings()
     detector: DetectorSettings = Field(default_factory=DetectorSettings)
     publish: PublishSettings = PublishSettings()
@@ -152,7 +190,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"settings {path} is not UTF-8 text; save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"settings {path} is not valid TOML: {error}") from error
-    for section, key in PATH_KEYS:
+    for section, key in (name.split(".") for name in PATH_KEYS):
         if isinstance(values.get(section), dict) and isinstance(written := values[section].get(key), str) and written:
             values[section][key] = path.parent / os.path.expanduser(written)  # noqa: PTH111 (Path's raises)
     return values

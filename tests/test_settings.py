@@ -39,7 +39,6 @@ def test_options_beat_variables_which_beat_the_file(load, monkeypatch):
 def test_a_file_saved_on_windows_reads_the_same_with_paths_from_its_own_folder(load, tmp_path):
     loaded = load('[source]\r\nkind = "files"\r\npath = "烟叶"\r\n', "utf-8-sig")
     assert loaded.source.path == tmp_path / "烟叶"
-    assert not loaded.source.calibrated
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a source delivers."""
 
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 
 from stemline.arrays import Image
 
@@ -8,16 +9,48 @@ BLOCK_LINES = 256
 """The height of the blocks that Stemline cuts itself; a source's own may have any height."""
 
 
+class Flaw(StrEnum):
+    DARK = "the picture is dark; check the lamp and the lens"
+    WASHED_OUT = "the picture is washed out; lower the exposure or the gain"
+    FROZEN = "the picture is frozen: the camera repeats one line"
+    REPEATED = "the picture is frozen: the camera repeats one block"
+
+
+def layout(width_px: int, mono: bool) -> str:
+    return f"{width_px} pixels wide in {'mono' if mono else 'colour'}"
+
+
 @dataclass(frozen=True)
 class Block:
-    """Scan lines that follow straight on from the block before."""
+    """Scan lines that lie side by side on the belt."""
 
     pixels: Image
     name: str  # for messages
+    # The source fills in the rest.
+    line: int = 0  # the first one's place
+    epoch: int = 0  # rises when the belt's position is lost and lines count from 0 again
+    flaw: Flaw | None = None
+    arrived_s: float = 0  # by time.monotonic()
 
     @property
     def layout(self) -> str:
-        return f"{self.pixels.shape[1]} pixels wide in {'mono' if self.pixels.ndim == 2 else 'colour'}"
+        return layout(self.pixels.shape[1], self.pixels.ndim == 2)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a source hands lines over. It may say so before its first block."""
+
+    block_lines: int
+    held_lines: int = 0  # scanned beyond a block before it is handed over
+
+
+class Halt(Enum):
+    BELT_STOPPED = auto()
+    CAMERA_LOST = auto()
+
+
+Arrival = Block | Delivery | Halt
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,12 @@ import numpy as np
 
 from stemline.arrays import Mask
 from stemline.belt.detections import Detections, same_stem
-from stemline.belt.stitch import Row
-from stemline.belt.tiling import OVERLAP_PX, TILE_PX
+from stemline.belt.stitch import Edge, Row
+from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, SLACK_PX, TILE_PX
 
-MIDDLE_PX = OVERLAP_PX / 2
-"""Every point of the belt is at least this deep in some tile."""
-SLACK_PX = 10
-"""Two tiles place a centre a little differently, so each also speaks for this much beyond its middle."""
 WHOLE_PX = 1
-CONTEXT_PX = 32
-"""A box this far from a seam is whole and in its surroundings, so it need not wait for the next tile."""
+CLEAR_PX = 8
+"""Beside unseen belt there is no other tile to wait for, and a box this far from it counts as whole."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +31,13 @@ class Pick:
 def trusted(found: Detections, row: Row, left: int) -> Mask:
     """Which of a tile's findings lie on the belt, and clear enough of every seam that another tile covers."""
     size = np.array([min(row.width_px, TILE_PX), row.height_px])
-    seams = np.array([left > 0, row.top_px > 0, left != row.lefts[-1], not row.ends_belt])
+    edges = (Edge.TILE if left else Edge.NOTHING, row.above, Edge.NOTHING if left == row.lefts[-1] else Edge.TILE)
+    seams, unseen = np.array([(edge is not Edge.NOTHING, edge is Edge.UNSEEN) for edge in (*edges, row.below)]).T
     depth = np.hstack([found.centre, size - found.centre])
     clearance = np.hstack([found.xyxy[:, :2], size - found.xyxy[:, 2:]])
     whole = (clearance >= WHOLE_PX) & (depth >= MIDDLE_PX - SLACK_PX)
-    return np.asarray(np.where(seams, (depth >= MIDDLE_PX) | whole | (clearance >= CONTEXT_PX), depth >= 0).all(1))
-
-
-def inspected_mm(row: Row) -> float:
-    """Once `row` is settled, no pick before this point can follow."""
-    return max(row.top_px + row.height_px - (0 if row.ends_belt else OVERLAP_PX - CONTEXT_PX), 0) * row.pixel.along_mm
+    clear = clearance >= np.where(unseen, CLEAR_PX, CONTEXT_PX)
+    return np.asarray(np.where(seams, (depth >= MIDDLE_PX) | whole | clear, depth >= 0).all(1))
 
 
 def _unmatched(found: Detections, known: Detections) -> Mask:
@@ -63,6 +56,7 @@ class Settler:
 
     def __init__(self) -> None:
         self._known = Detections.none()
+        self._decided_px = 0
 
     def settle(self, row: Row, tiles: Sequence[Detections]) -> Detections:
         """The stems that this row makes certain, in millimetres across and along the belt."""
@@ -72,8 +66,10 @@ class Settler:
             if len(found):
                 # Findings that the tile cannot speak for are paired too, or a neighbour would take their place.
                 on_belt = found.moved(offset=(left, row.top_px))
-                fresh = _unmatched(on_belt, self._known) & trusted(found, row, left)
+                undecided = on_belt.centre[:, 1] >= self._decided_px
+                fresh = _unmatched(on_belt, self._known) & trusted(found, row, left) & undecided
                 self._known = Detections.join([self._known, on_belt[fresh]])
+        self._decided_px = row.decided_px
         return Detections(self._known.rows[remembered:]).moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
 
 

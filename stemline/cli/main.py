@@ -47,6 +47,40 @@ def _add_training_options(train: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_calibration_steps(calibrate: argparse.ArgumentParser, config: argparse.ArgumentParser) -> None:
+    steps = calibrate.add_subparsers(dest="step", required=True, metavar="STEP")
+    stored = argparse.ArgumentParser(add_help=False, parents=[config])
+    stored.add_argument(
+        "--calibration", type=Path, metavar="FILE", help="default: source.calibration, or else calibration.json"
+    )
+    picture = argparse.ArgumentParser(add_help=False, parents=[stored])
+    picture.add_argument("path", nargs="?", metavar="PATH", help="an image or a folder of blocks; default: the camera")
+    exact = argparse.ArgumentParser(add_help=False)
+    exact.add_argument("--tolerance-mm", type=_millimetres, default=0.5, metavar="X", help="default: %(default)s")
+
+    def step(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return steps.add_parser(name, help=summary, description=summary, parents=parents)
+
+    step("dark", "the black level of each column, with the lens capped", picture)
+    step("flat", "the gain of each column, from a clean, lit belt", picture)
+    target = step("target", "write the sheet to print for `scale` and `marks`")
+    target.add_argument(
+        "out", type=Path, nargs="?", default=Path("target.pdf"), metavar="FILE", help="default: %(default)s"
+    )
+    scale = step("scale", "millimetres a pixel, across and along, from printed targets on the belt", picture, exact)
+    scale.add_argument(
+        "--span-mm", type=_millimetres, nargs=2, metavar=("A_B", "B_C"), help="as measured between the printed marks"
+    )
+    marks = step("marks", "list the targets' marks for the robot to touch, once the belt has stopped", picture)
+    marks.add_argument("--out", type=Path, default=Path("points.csv"), metavar="FILE", help="default: %(default)s")
+    marks.add_argument(
+        "--measured-mm", type=_millimetres, metavar="X", help="from the scan line to mark 1A, if there is no encoder"
+    )
+    robot = step("robot", "the belt's place in the robot's frame, from four or more touched points", stored, exact)
+    robot.add_argument("points", type=Path, metavar="POINTS.csv")
+    robot.add_argument("--mirrored", action="store_true", help="the robot's frame really is the other way round")
+
+
 def parser() -> argparse.ArgumentParser:
     config = argparse.ArgumentParser(add_help=False)
     config.add_argument("--config", type=Path, metavar="FILE", help="settings, in TOML")
@@ -74,12 +108,22 @@ def parser() -> argparse.ArgumentParser:
 
     listen = command("listen", "print what a robot would receive, one JSON object a line", config)
     listen.add_argument("address", nargs="?", help="default: publish.address, tcp://127.0.0.1:5555")
+    listen.add_argument("--key", type=Path, metavar="FILE", help="a NAME.key_secret, with stemline.key beside it")
     listen.add_argument("--all", action="store_true", help="print every status, not only changes of state")
 
     replay = command("replay", "put a stored belt through the pipeline at full speed and print its picks", device)
     replay.add_argument("path", metavar="PATH", help="a folder of blocks, or one long image")
     replay.add_argument("--mm-per-px", type=float, metavar="X", help="the size of a pixel on the belt")
     replay.add_argument("--mm-per-line", type=float, metavar="X", help="its size along the belt, if that differs")
+    replay.add_argument("--calibration", type=Path, metavar="FILE", help="default: source.calibration")
+
+    command("cameras", "list the GenICam cameras that answer, one JSON object a line")
+
+    _add_calibration_steps(command("calibrate", "measure the lighting, the scale and the robot's frame"), config)
+
+    keys = command("keys", "make CURVE keys for the daemon and its clients")
+    keys.add_argument("folder", type=Path, metavar="FOLDER")
+    keys.add_argument("clients", nargs="*", default=["robot"], metavar="CLIENT", help="default: robot")
 
     detect = command("detect", "find the stems in photos", device, scale)
     detect.add_argument("images", type=Path, nargs="+", metavar="IMAGE")

@@ -1,5 +1,7 @@
 """Finds the stems in one picture: a photo fitted whole to a tile, or a piece of belt at a known scale."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 
@@ -7,7 +9,7 @@ from stemline.arrays import Image
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import PAIRS, POINTS, Detections, Detector
 from stemline.belt.settle import Settler
-from stemline.belt.stitch import Stitcher
+from stemline.belt.stitch import Edge, Row, Stitcher
 from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.errors import StemlineError
 
@@ -41,8 +43,12 @@ def _in_one_tile(detector: Detector, picture: Image, size_px: tuple[int, int]) -
 
 def _as_belt(detector: Detector, picture: Image, pixel: PixelSize, model_mm_per_px: float) -> Detections:
     stitcher, settler = Stitcher(block := Block(picture, "the picture"), pixel, model_mm_per_px), Settler()
-    rows = (row for part in (stitcher.push(block), stitcher.finish(ends_belt=True)) for row in part)
-    found = [settler.settle(row, detector.submit(row.strip, row.lefts)().checked().tiles) for row in rows]
+
+    def rows() -> Iterator[Row]:
+        yield from stitcher.push(block)
+        yield from stitcher.flush(Edge.NOTHING)
+
+    found = [settler.settle(row, detector.submit(row.strip, row.lefts)().checked().tiles) for row in rows()]
     return Detections.join(found).moved(scale=(1 / pixel.across_mm, 1 / pixel.along_mm))
 
 

@@ -1,42 +1,83 @@
-"""The PUB socket."""
+"""The daemon's two sockets: PUB for picks and status, and ROUTER for picks that a subscriber missed."""
 
 import time
 from contextlib import ExitStack
+from threading import Event, Thread
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from stemline.errors import StemlineError
-from stemline.link.messages import Message, encode
+from stemline.link.keys import Keyring
+from stemline.link.messages import STATUS, Message, encode
+from stemline.link.recall import Recall
 from stemline.settings import PublishSettings
 
 LINGER_MS = 500
-MAX_INCOMING_BYTES = 1024
-"""A subscriber sends only its handshake and its topics."""
+MAX_INCOMING_BYTES = 1 << 16
+"""A peer that sends a larger frame is disconnected."""
+REQUESTS_WAITING = 8
+ANSWER_PAUSE_S = 0.002
+"""Between answers, so that a flood of requests cannot take time from picks."""
 
 
 class Publisher:
-    """Never blocks. One thread at a time may use it."""
+    """Never blocks. One thread at a time may send."""
 
     def __init__(self, settings: PublishSettings) -> None:
+        self._keyring = Keyring(settings.keys) if settings.keys else None
+        self._host, port = settings.host_and_port
+        self._guarded = bool(settings.allow or self._keyring)
+        self._recall = Recall()
         with ExitStack() as stack:
             context = stack.enter_context(zmq.Context())
-            if settings.allow:
+            if self._guarded:
                 guard = ThreadAuthenticator(context)
                 guard.start()
                 stack.callback(guard.stop)
-                guard.allow("127.0.0.1", *map(str, (settings.host_and_port[0], *settings.allow)))  # this machine too
+                if settings.allow:
+                    guard.allow("127.0.0.1", *map(str, (self._host, *settings.allow)))  # this machine too
+                if self._keyring:
+                    guard.configure_curve_callback("stemline", self._keyring)
             self._socket = stack.enter_context(context.socket(zmq.PUB))
             self._socket.setsockopt(zmq.LINGER, LINGER_MS)
-            self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)
-            if settings.allow:
-                self._socket.setsockopt(zmq.ZAP_DOMAIN, b"stemline")  # without one, nobody is asked
-            try:
-                self._socket.bind("tcp://{}:{}".format(*settings.host_and_port))
-            except zmq.ZMQError as error:
-                raise StemlineError(f"publish.address {settings.address}: {zmq.strerror(error.errno or 0)}") from error
-            self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+            self.address = self._bind(self._socket, port, f"publish.address {settings.address}")
+            requests = stack.enter_context(context.socket(zmq.ROUTER))
+            requests.setsockopt(zmq.LINGER, 0)
+            requests.set_hwm(REQUESTS_WAITING)
+            bound = self._bind(requests, settings.fetch_port, f"publish.fetch_port {settings.fetch_port}")
+            self.fetch_port = int(bound.rpartition(":")[2])
+            done = Event()
+            (server := Thread(target=self._serve, args=(requests, done), name="fetch", daemon=True)).start()
+            stack.callback(server.join)
+            stack.callback(done.set)
             self.close = stack.pop_all().close
 
     def send(self, topic: str, message: Message) -> None:
-        self._socket.send_multipart([topic.encode(), encode(message | {"sent_unix_s": round(time.time(), 4)}).encode()])
+        extra = {"fetch_port": self.fetch_port} if topic == STATUS else {}
+        body = encode(message | extra | {"sent_unix_s": round(time.time(), 4)}).encode()
+        self._recall.note(topic, message, body)
+        self._socket.send_multipart([topic.encode(), body])
+
+    def _bind(self, socket: zmq.Socket[bytes], port: int, setting: str) -> str:
+        socket.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)
+        socket.setsockopt(zmq.TCP_KEEPALIVE, 1)  # frees what is held for a peer that lost power
+        socket.setsockopt(zmq.TCP_KEEPALIVE_IDLE, 60)
+        if self._guarded:
+            socket.setsockopt(zmq.ZAP_DOMAIN, b"stemline")  # without one, nobody is asked
+        if self._keyring:
+            socket.setsockopt(zmq.CURVE_SERVER, 1)
+            socket.setsockopt(zmq.CURVE_SECRETKEY, self._keyring.secret)
+        try:
+            socket.bind(f"tcp://{self._host}:{port}")
+        except zmq.ZMQError as error:
+            raise StemlineError(f"{setting}: {zmq.strerror(error.errno or 0)}") from error
+        return socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def _serve(self, requests: zmq.Socket[bytes], done: Event) -> None:
+        while not done.wait(ANSWER_PAUSE_S):
+            if requests.poll(100):
+                frames = requests.recv_multipart()
+                # A REQ socket ends its envelope with an empty frame, after at most an id of its own.
+                body = frames.index(b"") + 1 if b"" in frames[1:3] else 1
+                requests.send_multipart(frames[:body] + self._recall.answer(frames[body:]))

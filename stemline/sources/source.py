@@ -1,53 +1,62 @@
-"""Opens the source that the settings name, and plays it at the belt's speed."""
+"""A source of blocks that can wait for the pipeline, and the playing of one at a belt's speed."""
 
-import logging
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import replace
 from threading import Event
 
-from stemline.belt.blocks import BLOCK_LINES, Block, PixelSize
-from stemline.settings import UNCALIBRATED_MM_PER_PX, Settings
-from stemline.simulator.belt import SimulatedBelt
-from stemline.sources.files import block_paths, read_blocks
-
-log = logging.getLogger(__name__)
+from stemline.belt.blocks import Arrival, Block, Flaw
+from stemline.belt.picture import PictureCheck
+from stemline.calibration.cell import Cell
+from stemline.sources.position import Position, Tracker
+from stemline.states import RUNNING, SILENCE_S, Condition
 
 PACE_S = 0.25
 """On a slow belt blocks are cut shorter, so that lines still arrive this often."""
 
 
-@dataclass(frozen=True)
 class Source:
-    blocks: Iterable[Block]
-    pixel: PixelSize
+    """One thread takes the arrivals; any may ask for the position and the condition."""
 
+    live = False
 
-def simulated_blocks(belt: SimulatedBelt) -> Iterator[Block]:
-    for index in count():
-        yield Block(belt.lines(index * BLOCK_LINES, BLOCK_LINES), str(index))
+    def __init__(self, blocks: Iterable[Block], cell: Cell) -> None:
+        self.blocks, self.cell = blocks, cell
+        self._tracker = Tracker()
+        self._flaw: Flaw | None = None
+        self._heard_s: float | None = None
 
+    @property
+    def position(self) -> Position:
+        return self._tracker.position
 
-def open_source(settings: Settings) -> Source:
-    source = settings.source
-    mm_per_px = source.mm_per_px or UNCALIBRATED_MM_PER_PX
-    pixel = PixelSize(mm_per_px, source.mm_per_line or mm_per_px)
-    if source.path is None:
-        log.info("source: the simulated belt, seed %d", settings.simulator.seed)
-        return Source(simulated_blocks(SimulatedBelt(settings.simulator, mm_per_px)), pixel)
-    paths = block_paths(source.path)
-    log.info("source: %s, %d file(s)", source.path, len(paths))
-    if not source.calibrated:
-        log.warning("the scale is uncalibrated: positions assume %g mm/px until mm_per_px is set", mm_per_px)
-    return Source(read_blocks(paths), pixel)
+    def condition(self) -> Condition:
+        if self._heard_s and time.monotonic() - self._heard_s > SILENCE_S:
+            return Condition("stalled", f"the source has not answered for {SILENCE_S:g} s")
+        return Condition("picture_unusable", self._flaw) if self._flaw else RUNNING
+
+    def arrivals(self) -> Iterator[Arrival]:
+        check, line, self._heard_s = PictureCheck(noisy=False), 0, time.monotonic()
+        for block in self.blocks:
+            if line == 0:
+                self.cell.calibration.admit(block.pixels.shape[1], block.pixels.ndim == 2)
+            self._heard_s, self._flaw = time.monotonic(), check.flaw(block.pixels)
+            start, line = line, line + len(block.pixels)
+            self._tracker.see(line * self.cell.pixel.along_mm, self._heard_s, self.position.counter)
+            yield Block(block.pixels, block.name, start, flaw=self._flaw, arrived_s=self._heard_s)
+
+    def discard(self) -> None:
+        """Drops the blocks that are waiting."""
+
+    def close(self) -> None:
+        pass
 
 
 def paced(source: Source, speed_m_s: float, stop: Event) -> Source:
     """Holds each block back until a belt at this speed would have finished it."""
 
     def blocks() -> Iterator[Block]:
-        line_s = source.pixel.along_mm / 1000 / speed_m_s
+        line_s = source.cell.pixel.along_mm / 1000 / speed_m_s
         height = max(int(PACE_S / line_s), 1)
         due_s = time.monotonic()
         for block in source.blocks:
@@ -57,4 +66,4 @@ def paced(source: Source, speed_m_s: float, stop: Event) -> Source:
                 stop.wait(due_s - time.monotonic())
                 yield replace(block, pixels=part)
 
-    return replace(source, blocks=blocks())
+    return Source(blocks(), source.cell)

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import same_stem
 from stemline.belt.settle import Settler, picks_from
-from stemline.belt.stitch import Row, Stitcher
+from stemline.belt.stitch import Edge, Row, Stitcher
 from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
 from stemline.daemon.pipeline import Pipeline
 from stemline.detect.decode import suppress
-from stemline.sources.source import Source
-from tests.support.belts import MODEL_MM, PerfectDetector, blank, cut, picks_of, stem, stems
+from tests.support.belts import MODEL_MM, PerfectDetector, cut, numbered, picks_of, source_of, stem, stems
 
 PIXEL = PixelSize(MODEL_MM, MODEL_MM)
 
@@ -59,7 +58,7 @@ kinds = st.sampled_from(["single", "crossing", "side by side", "head to tail", "
     width=st.integers(120, 2200),
     lines=st.integers(120, 1500),
     heights=st.lists(st.integers(5, 900), min_size=1, max_size=3),
-    binning=st.sampled_from([1, 2, 3]),
+    binning=st.sampled_from([1, 2, 4]),
     kind=kinds,
     length=st.floats(15, OVERLAP_PX - 8),
     heading=st.floats(0, 360),
@@ -73,7 +72,7 @@ def test_stems_around_every_corner_are_each_picked_once(width, lines, heights, b
         row for x, y in product(columns, seams) for row in group(kind, x + offset[0], y + offset[1], length, heading)
     ]
     truth = on_belt(stems(*rows), width, lines)
-    blocks = cut(blank(lines * binning, width * binning), heights)
+    blocks = cut(numbered(lines * binning, width * binning, binning), heights)
     assert_each_once(picks_of(blocks, PerfectDetector(truth), MODEL_MM / binning), truth)
 
 
@@ -83,7 +82,7 @@ def test_a_sweep_pixel_by_pixel_over_the_seams_loses_and_doubles_nothing(kind, l
     steps = range(-70, 71)
     places = [(x, STRIDE_PX * (step + 71) + 56 + step) for step in steps for x in (150, 360 + step, 664 - step)]
     truth = stems(*(row for x, y in places for row in group(kind, x, y, length, heading)))
-    assert_each_once(picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth)), truth)
+    assert_each_once(picks_of(cut(numbered(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth)), truth)
 
 
 @pytest.mark.parametrize("kind", ["crossing", "side by side", "staggered"])
@@ -94,36 +93,37 @@ def test_pairs_that_nms_keeps_apart_stay_apart_over_the_seams(kind):
     whole_or_cut = detector.tile
     # Cutting a slanted stem off at the tile's edge moves its ends, so only whole ones go through NMS.
     detector.tile = lambda *at: suppress((found := whole_or_cut(*at))[(found.xyxy % TILE_PX > 0).all(1)])
-    assert_each_once(picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), detector), truth)
+    assert_each_once(picks_of(cut(numbered(143 * STRIDE_PX, 1024), [256]), detector), truth)
 
 
 def test_tiles_that_disagree_a_little_still_give_one_pick():
     truth = stems(*(stem(360 + step, STRIDE_PX * (step + 71) + 56 + step, 60, step * 7) for step in range(-70, 71)))
-    picks = picks_of(cut(blank(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth, jitter_px=2))
+    picks = picks_of(cut(numbered(143 * STRIDE_PX, 1024), [256]), PerfectDetector(truth, jitter_px=2))
     assert_each_once(picks, truth, within_px=3)
 
 
 @pytest.mark.parametrize("length", [130, 200])
 def test_a_stem_longer_than_the_overlap_gets_one_pick_on_itself(length):
     for y in range(250, 480, 7):
-        (pick,) = picks_of(cut(blank(900, 416), [256]), PerfectDetector(stems(stem(200, y, length))))
+        (pick,) = picks_of(cut(numbered(900, 416), [256]), PerfectDetector(stems(stem(200, y, length))))
         assert abs(pick.along_mm / MODEL_MM - y) < length / 4
 
 
 @pytest.mark.parametrize("lines", [100, 415, 416, 417, 720, 721, 1000])
 def test_stems_at_the_start_the_end_and_the_edges_are_picked(lines):
     truth = stems(*(stem(x, y, 20) for x in (4, 512, 1020) for y in (14, lines - 14)))
-    assert_each_once(picks_of(cut(blank(lines, 1024), [64]), PerfectDetector(truth)), truth)
+    assert_each_once(picks_of(cut(numbered(lines, 1024), [64]), PerfectDetector(truth)), truth)
 
 
 def test_nothing_is_picked_in_the_padding():
-    truth = stems(stem(300, 50), stem(100, 300), stem(100, 50))
-    assert_each_once(picks_of(cut(blank(200, 200), [64]), PerfectDetector(truth)), stems(stem(100, 50)))
+    detector = PerfectDetector(stems())
+    detector.tile = lambda *_: stems(stem(300, 50), stem(100, 300), stem(100, 50))
+    assert_each_once(picks_of(cut(numbered(200, 200), [64]), detector), stems(stem(100, 50)))
 
 
 def test_a_pick_comes_with_the_first_row_that_is_sure_of_it_and_before_its_belt_counts_as_inspected():
     truth = stems(stem(100, 340), stem(200, 372, 10), stem(300, 400))
-    rows = list(Pipeline(Source(cut(blank(1000, 416), [64]), PIXEL), PerfectDetector(truth), MODEL_MM).run())
+    rows = list(Pipeline(source_of(cut(numbered(1000, 416), [64])), PerfectDetector(truth), MODEL_MM).run())
     assert [[pick.along_mm / MODEL_MM for pick in row.picks] for row in rows] == [[340, 372], [400], []]
     assert [row.inspected_mm / MODEL_MM for row in rows] == [336, 640, 1000]
 
@@ -132,7 +132,8 @@ def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
     settler, strip = Settler(), np.zeros(0)
     year_px = 3000 * 86400 * 365 // 3 * 2
     for index in range(500):
-        row = Row(strip, year_px + index * STRIDE_PX, TILE_PX, TILE_PX, (0,), PIXEL, False)
+        top = year_px + index * STRIDE_PX
+        row = Row(strip, top, TILE_PX, TILE_PX, (0,), PIXEL, Edge.TILE, Edge.TILE, top + 336)
         found = stems(stem(100, 200.25))
         (pick,) = picks_from(settler.settle(row, [replace(found, rows=found.rows.astype(np.float32))]))
         assert pick.along_mm == (row.top_px + 200.25) * MODEL_MM
@@ -140,9 +141,9 @@ def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
 
 
 def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
-    block = Block(blank(200, 416), "0")
+    block = Block(numbered(200, 416), "0")
     stitcher = Stitcher(block, PIXEL, MODEL_MM)
-    (row,) = [*stitcher.push(block), *stitcher.finish(ends_belt=False)]
+    (row,) = [*stitcher.push(block), *stitcher.flush(Edge.UNSEEN)]
     (pick,) = picks_from(Settler().settle(row, [stems(stem(100, 100), stem(200, 176, 40))]))
     assert pick.across_mm == 150
 

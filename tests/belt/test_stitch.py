@@ -5,7 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stemline.belt.blocks import Block, PixelSize
-from stemline.belt.stitch import Stitcher
+from stemline.belt.stitch import Edge, Stitcher
 from stemline.belt.tiling import OVERLAP_PX, PADDING, TILE_PX, tile_lefts
 from stemline.errors import StemlineError
 from tests.support.belts import MODEL_MM, cut
@@ -16,7 +16,7 @@ pixel_mm = st.one_of(st.sampled_from([0.375, 0.5, 0.75, 1.5]), st.floats(0.3, 3)
 
 def rows_of(picture, heights, pixel):
     stitcher = Stitcher(Block(picture, "first"), pixel, MODEL_MM)
-    return [row for block in cut(picture, heights) for row in stitcher.push(block)] + [*stitcher.finish(True)]
+    return [row for block in cut(picture, heights) for row in stitcher.push(block)] + [*stitcher.flush(Edge.NOTHING)]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_source_may_reuse_its_buffer():
     for value in (10, 20):
         buffer[:] = value
         assert not list(stitcher.push(Block(buffer, "0")))
-    (row,) = stitcher.finish(True)
+    (row,) = stitcher.flush(Edge.NOTHING)
     assert row.strip[:10, 0, 0].tolist() == [10] * 5 + [20] * 5
 
 

@@ -3,20 +3,20 @@ import tracemalloc
 from contextlib import closing
 from itertools import count, islice, repeat
 
+import numpy as np
 import pytest
 
-from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.blocks import Block
 from stemline.belt.detections import Findings
 from stemline.daemon.pipeline import Pipeline
 from stemline.detect.cpu import CpuDetector
 from stemline.errors import StemlineError
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
-from stemline.sources.source import Source, simulated_blocks
-from tests.support.belts import MODEL_MM, PerfectDetector, blank, cut, picks_of, score, stem, stems
+from stemline.sources.choose import simulated_blocks
+from tests.support.belts import MODEL_MM, PerfectDetector, cut, numbered, picks_of, score, source_of, stem, stems
 
-PIXEL = PixelSize(MODEL_MM, MODEL_MM)
-BLOCK = Block(blank(200, 416), "good")
+BLOCK = Block(numbered(200, 416), "good")
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +49,10 @@ def test_the_networks_picks_do_not_depend_on_block_heights(cpu, short_belt):
     assert others == [first, first]
 
 
-@pytest.mark.parametrize("bad", [blank(9, 400), blank(9, 416)[..., None].repeat(3, 2)], ids=["width", "channels"])
+@pytest.mark.parametrize("bad", [numbered(9, 400), numbered(9, 416)[..., None].repeat(3, 2)], ids=["width", "channels"])
 def test_a_bad_block_ends_the_run_after_the_picks_before_it(bad):
     detector = PerfectDetector(stems(stem(100, 100), stem(100, 500)))
-    rows = Pipeline(Source([BLOCK, Block(bad, "odd"), *[BLOCK] * 3], PIXEL), detector, MODEL_MM).run()
+    rows = Pipeline(source_of([BLOCK, Block(bad, "odd"), *[BLOCK] * 3]), detector, MODEL_MM).run()
     assert [pick.along_mm for pick in next(rows).picks] == [150]
     with pytest.raises(StemlineError, match=r"block odd is .*, but good is 416 pixels wide in mono"):
         next(rows)
@@ -65,7 +65,7 @@ def test_stopping_finishes_the_lines_in_hand():
         for index in count():
             if index == 2:
                 stop.set()
-            yield BLOCK
+            yield Block(numbered(np.arange(200) + 200 * index, 416), "good")
 
     picks = picks_of(blocks(), PerfectDetector(stems(stem(100, 500), stem(200, 590), stem(300, 700))), stop=stop)
     assert [pick.along_mm for pick in picks] == [750]

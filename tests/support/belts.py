@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 
 from stemline.belt.blocks import Block, PixelSize
-from stemline.belt.detections import COLUMNS, POINTS, Detections, Findings
-from stemline.belt.tiling import STRIDE_PX, TILE_PX
+from stemline.belt.detections import COLUMNS, PAIRS, POINTS, Detections, Findings
+from stemline.belt.tiling import PADDING, TILE_PX
+from stemline.calibration.cell import Cell
 from stemline.daemon.pipeline import Pipeline
 from stemline.sources.source import Source
 
@@ -24,23 +25,41 @@ def stems(*rows):
     return Detections(np.array(rows, float).reshape(-1, COLUMNS))
 
 
+def numbered(lines, width, binning=1):
+    """A belt whose lines each spell out their number in the model's pixels, so a detector can tell what it sees."""
+    numbers = (np.arange(lines) if np.isscalar(lines) else lines) // binning + 1
+    picture = np.full((len(numbers), width), 100, np.uint8)
+    picture[:, : 8 * binning] = numbers.astype("<i8").view(np.uint8).reshape(-1, 8).repeat(binning, 1)
+    return picture
+
+
 class PerfectDetector:
-    """Reports every stem that reaches into a tile, cut off at the tile's edges as a network would."""
+    """Reports every stem that a tile of `numbered` belt shows, cut off at the tile's edges as a network would.
+
+    Like a network, it knows only the picture: belt that is shown twice, or in the wrong place, is reported that way.
+    """
 
     def __init__(self, truth, jitter_px=0.0):
-        self.truth, self.rows, self.jitter_px = truth, 0, jitter_px
+        self.truth, self.jitter_px = truth[np.argsort(truth.centre[:, 1])], jitter_px
+        self.along = self.truth.centre[:, 1].copy()
         self.rng = np.random.default_rng(0)
 
     def submit(self, strip, lefts):
-        tiles = [self.tile(left, self.rows * STRIDE_PX) for left in lefts]
-        self.rows += 1
+        numbers = strip[:, :8, 0].copy().view("<i8")[:, 0] - 1
+        tops, counts = np.unique((numbers - np.arange(TILE_PX))[strip[:, 7, 0] != PADDING], return_counts=True)
+        shown = tops[counts >= min(8, counts.max())]
+        tiles = [Detections.join([self.tile(left, top, numbers) for top in shown]) for left in lefts]
         return lambda: Findings(tiles)
 
-    def tile(self, left, top):
-        found = self.truth.moved(offset=(-left, -top))
-        found = found[(found.xyxy[:, 2:] > 0).all(1) & (found.xyxy[:, :2] < TILE_PX).all(1)]
-        found = found.moved(offset=tuple(self.rng.uniform(-self.jitter_px, self.jitter_px, 2)))
-        found.rows[:, POINTS] = found.rows[:, POINTS].clip(0, TILE_PX)
+    def tile(self, left, top, numbers):
+        near = slice(*np.searchsorted(self.along, (top - TILE_PX, top + 2 * TILE_PX)))
+        lines = np.flatnonzero(numbers == top + np.arange(TILE_PX))
+        low, high = (0, lines[0]), (TILE_PX, lines[-1] + 1)
+        found = self.truth[near].moved(offset=(-left, -top))
+        found = found[(found.xyxy[:, 2:] > low).all(1) & (found.xyxy[:, :2] < high).all(1)]
+        if self.jitter_px:
+            found = found.moved(offset=tuple(self.rng.uniform(-self.jitter_px, self.jitter_px, 2)))
+        found.rows[:, POINTS] = found.rows[:, POINTS].clip(low * PAIRS, high * PAIRS)
         return found
 
     def close(self):
@@ -56,12 +75,12 @@ def cut(picture, heights):
         top, index = top + height, index + 1
 
 
-def blank(lines, width):
-    return np.broadcast_to(np.zeros((1, width), np.uint8), (lines, width))
+def source_of(blocks, mm_per_px=MODEL_MM):
+    return Source(blocks, Cell(PixelSize(mm_per_px, mm_per_px)))
 
 
-def picks_of(blocks, detector, mm_per_px=MODEL_MM, stop=None):
-    pipeline = Pipeline(Source(blocks, PixelSize(mm_per_px, mm_per_px)), detector, MODEL_MM, stop)
+def picks_of(blocks, detector, mm_per_px=MODEL_MM, stop=None, robot=None):
+    pipeline = Pipeline(source_of(blocks, mm_per_px), detector, MODEL_MM, stop, robot)
     return [pick for settled in pipeline.run() for pick in settled.picks]
 
 

@@ -1,0 +1,53 @@
+"""Judges from a sample of each block whether the picture can be used, and whether it moves."""
+
+import numpy as np
+
+from stemline.arrays import Image
+from stemline.belt.blocks import Flaw
+
+SAMPLE_LINES, SAMPLE_COLUMNS = 16, 256
+DARK_LEVEL, WHITE_LEVEL = 12, 250
+DIMMED = 1 / 3
+"""Daylight keeps an unlit belt above DARK_LEVEL, so it is also dark at this share of its usual shadows."""
+LEARNING_RATE = 0.02
+STILL = 1.15
+"""On a still belt, lines a block apart differ no more than neighbouring lines do, give or take this factor."""
+
+
+def _sample(pixels: Image) -> Image:
+    return pixels[:: max(len(pixels) // SAMPLE_LINES, 1), :: max(pixels.shape[1] // SAMPLE_COLUMNS, 1)].copy()
+
+
+class PictureCheck:
+    """`noisy` says that blocks come straight from a sensor, which never gives the same line twice."""
+
+    def __init__(self, noisy: bool) -> None:
+        self._noisy = noisy
+        self._before: Image | None = None
+        self._usual_shadow = 0.0
+
+    def flaw(self, pixels: Image) -> Flaw | None:
+        sample = _sample(pixels)
+        before, self._before = self._before, sample
+        share_below = np.bincount(sample.ravel(), minlength=256).cumsum() / sample.size
+        darkest, shadow, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.99)).tolist()
+        if brightest < max(DARK_LEVEL, DIMMED * self._usual_shadow):
+            return Flaw.DARK
+        if darkest >= WHITE_LEVEL:
+            return Flaw.WASHED_OUT
+        self._usual_shadow += (shadow - self._usual_shadow) * (LEARNING_RATE if self._usual_shadow else 1)
+        if before is None or not np.array_equal(sample, before):
+            return None
+        if (sample != sample[0]).any():
+            return Flaw.REPEATED
+        return Flaw.FROZEN if self._noisy else None
+
+
+def is_still(before: Image, pixels: Image) -> bool:
+    """Whether two blocks from a free-running camera show one line of belt over and over."""
+    if before.shape != pixels.shape or len(pixels) < 2:
+        return False
+    lines = _sample(pixels[:-1]).astype(np.float32)
+    # A lamp's flicker moves a whole line at once, so each line's own mean is left out.
+    near, far = ((lines - _sample(other)).var(axis=1).mean() for other in (pixels[1:], before[:-1]))
+    return bool(far <= STILL * near)

@@ -1,0 +1,1 @@
+"""What has been measured about a cell, and the steps that measure it."""

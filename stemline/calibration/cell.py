@@ -1,0 +1,43 @@
+"""What the settings and the calibration together say of a cell."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+from stemline.belt.blocks import PixelSize
+from stemline.calibration.file import Calibration, read_calibration
+from stemline.errors import SettingsError
+from stemline.settings import UNCALIBRATED_MM_PER_PX, SourceSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cell:
+    pixel: PixelSize
+    calibrated: bool = True  # whether the pixel size is known rather than assumed
+    calibration: Calibration = field(default_factory=Calibration)
+
+
+def cell_of(source: SourceSettings, calibration: Calibration) -> Cell:
+    if scale := calibration.scale:
+        return Cell(PixelSize(scale.mm_per_px, scale.mm_per_line), True, calibration)
+    mm_per_px = source.mm_per_px or UNCALIBRATED_MM_PER_PX
+    calibrated = source.kind == "simulator" or source.mm_per_px is not None
+    return Cell(PixelSize(mm_per_px, source.mm_per_line or mm_per_px), calibrated, calibration)
+
+
+def load_cell(source: SourceSettings) -> Cell:
+    calibration = read_calibration(source.calibration) if source.calibration else Calibration()
+    for key in ("mm_per_px", "mm_per_line"):
+        given, measured = getattr(source, key), getattr(calibration.scale, key, None)
+        if given and measured and not math.isclose(given, measured, rel_tol=1e-4):
+            raise SettingsError(f"{key} is {given:g}, but {source.calibration} measured {measured:.5f}; leave it out")
+    if calibration.robot and calibration.robot.made_with != calibration.scale:
+        raise SettingsError(
+            f"the robot's frame in {source.calibration} is older than its scale; run `stemline calibrate marks` and"
+            " `stemline calibrate robot` again"
+        )
+    if not (cell := cell_of(source, calibration)).calibrated:
+        log.warning("the scale is uncalibrated: positions assume %g mm/px until it is set", cell.pixel.across_mm)
+    return cell

@@ -1,0 +1,95 @@
+"""The calibration file: JSON, with a part for each step that has passed."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+
+from stemline.arrays import Floats
+from stemline.atomic import write_atomically
+from stemline.belt.blocks import layout
+from stemline.belt.scale import FlatField
+from stemline.errors import SettingsError, explain
+from stemline.settings import PixelMm, Section
+
+MAX_FILE_BYTES = 8 << 20
+
+Levels = tuple[tuple[Annotated[float, Field(ge=0, le=255)], ...], ...]
+"""The mean of each column, for each channel."""
+Vector = tuple[float, float, float]
+
+
+class Scale(Section):
+    mm_per_px: PixelMm
+    mm_per_line: PixelMm
+    skew_deg: float = Field(ge=-45, le=45)  # how far the scan line leans towards growing along_mm
+    mirrored: bool  # whether the picture is the mirror image of the belt seen from above
+
+
+class RobotFrame(Section):
+    """Where the belt lies in the robot's frame."""
+
+    origin_mm: Vector  # the outer edge of column 0 on the scan line
+    downstream: Vector
+    across: Vector
+    made_with: Scale | None
+
+    def point(self, downstream_mm: Floats | float, across_mm: Floats | float) -> Floats:
+        point: Floats = np.stack([downstream_mm, across_mm], -1) @ (self.downstream, self.across) + self.origin_mm
+        return point
+
+
+class Calibration(Section):
+    version: Literal[1] = 1
+    width_px: Annotated[int, Field(ge=1)] | None = None
+    scale: Scale | None = None
+    robot: RobotFrame | None = None
+    dark: Levels | None = None
+    light: Levels | None = None
+
+    @model_validator(mode="after")
+    def _levels_fit(self) -> Self:
+        shapes = {(len(levels), len(line)) for levels in (self.dark, self.light) if levels for line in levels}
+        if len(shapes) > 1 or shapes - {(1, self.width_px), (3, self.width_px)}:
+            raise ValueError("dark and light must each hold one or three lists of width_px numbers")
+        if self.light and (np.array(self.light) <= np.array(self.dark or 0)).any():
+            raise ValueError("light must be above dark in every column")
+        return self
+
+    def flat_field(self) -> FlatField | None:
+        """Evens each channel out to its own middle level, so that the belt keeps its colour."""
+        if not (levels := self.dark or self.light):
+            return None
+        dark = np.array(self.dark or np.zeros_like(levels))
+        lit = np.array(self.light) - dark if self.light else np.ones_like(dark)
+        gain = np.median(lit, axis=1, keepdims=True) / lit
+        return FlatField(dark[0], gain[0]) if len(levels) == 1 else FlatField(dark.T, gain.T)
+
+    def admit(self, width_px: int, mono: bool) -> None:
+        levels = self.dark or self.light
+        made_for = layout(self.width_px or width_px, len(levels) == 1 if levels else mono)
+        if made_for != layout(width_px, mono):
+            raise SettingsError(
+                f"the calibration was made for a picture {made_for}, but this one is {layout(width_px, mono)};"
+                " set the camera as it was, or calibrate into a new file"
+            )
+
+
+def read_calibration(path: Path) -> Calibration:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise SettingsError(f"calibration {path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return Calibration.model_validate_json(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"calibration {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"calibration {path} is not UTF-8 text; save it as UTF-8") from error
+    except ValidationError as error:
+        raise SettingsError(f"calibration {path} cannot be used: {explain(error):.400}") from error
+
+
+def write_calibration(path: Path, calibration: Calibration) -> None:
+    write_atomically(path, calibration.model_dump_json().encode() + b"\n")

@@ -1,0 +1,134 @@
+"""Follows a camera's frames and silences: where each block lies, and what state the line is in. It reads no clock."""
+
+from dataclasses import dataclass, replace
+
+from stemline.arrays import Image
+from stemline.belt.blocks import Arrival, Delivery, Flaw, Halt, layout
+from stemline.belt.encoder import EncoderOdometer
+from stemline.belt.odometer import Counter, Frame, Odometer
+from stemline.belt.picture import PictureCheck, is_still
+from stemline.sources.position import Tracker
+from stemline.states import RUNNING, Condition
+
+STOP_S = 1.0
+"""The belt has stopped when it has shown nothing new for this long."""
+UNSENT_BLOCKS = 4
+"""A belt that moves this far with no block from the camera is not being looked at."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a camera sends."""
+
+    width_px: int
+    block_lines: int
+    mono: bool
+    counter: Counter | None = None  # if its blocks carry an encoder count
+    at_last_line: bool = False
+    free_running: bool = False
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery(self.block_lines, self.block_lines if self.counter and not self.at_last_line else 0)
+
+    def __str__(self) -> str:
+        position = (
+            f"an encoder with {float(self.counter.per_line):g} counts a line" if self.counter else "the line count"
+        )
+        return f"{layout(self.width_px, self.mono)}, in blocks of {self.block_lines} lines, placed by {position}"
+
+
+class Scan:
+    def __init__(self, form: Form, mm_per_line: float, tracker: Tracker, now_s: float) -> None:
+        self.form, self._mm_per_line, self._tracker = form, mm_per_line, tracker
+        self._odometer = (
+            EncoderOdometer(form.block_lines, mm_per_line, form.counter, form.at_last_line, form.free_running)
+            if form.counter
+            else Odometer(form.block_lines, mm_per_line)
+        )
+        self._check = PictureCheck(noisy=True)
+        self._before: Image | None = None
+        self._flaw: Flaw | None = None
+        self._moved_s = self._sent_s = self._whole_s = now_s
+        self._sent_line: float = 0
+        self._stopped = False
+        self._unusable: Condition | None = None  # why blocks that arrive cannot be placed
+        self.condition = RUNNING
+
+    def frame(self, frame: Frame, now_s: float) -> list[Arrival]:
+        if self.form.counter and frame.count is None:
+            return self.broken(Condition("encoder_fault", "blocks carry no count; see encoder.chunk"), now_s)
+        pixels, odometer = frame.block.pixels, self._odometer
+        self._sent_s = self._whole_s = now_s
+        self._unusable, self._flaw = None, self._check.flaw(pixels)
+        still = False
+        if self.form.free_running and not self.form.counter:
+            before, self._before = self._before, pixels
+            still = not self._flaw and before is not None and is_still(before, pixels)
+            if still and now_s - self._moved_s > STOP_S:
+                odometer.lose("the belt stopped under a free-running camera with no encoder")
+                return self._review(now_s)
+        blocks = odometer.push(replace(frame, block=replace(frame.block, flaw=self._flaw, arrived_s=now_s)))
+        self._sent_line = odometer.line
+        return [*(replace(block, arrived_s=now_s) for block in blocks), *self._review(now_s, still)]
+
+    def broken(self, why: Condition, now_s: float) -> list[Arrival]:
+        if now_s - self._sent_s > STOP_S and not self._unusable:
+            self._whole_s = now_s  # the first block after a stop
+        self._sent_s = self._moved_s = now_s
+        if now_s - self._whole_s > STOP_S:
+            self._unusable = why
+        self._odometer.broken()
+        return self._review(now_s)
+
+    def idle(self, count: int | None, now_s: float) -> list[Arrival]:
+        """No block came, but the camera answers, perhaps with its encoder's present count."""
+        if count is not None:
+            self._odometer.glance(count)
+        return self._review(now_s)
+
+    def lost(self) -> list[Arrival]:
+        self._tracker.rest(known=False)
+        return [Halt.CAMERA_LOST]
+
+    def reconnected(self, now_s: float) -> list[Arrival]:
+        self._odometer.reconnect()
+        self._moved_s = self._sent_s = self._whole_s = now_s
+        self._flaw = self._unusable = None
+        return self._review(now_s)
+
+    def _review(self, now_s: float, still: bool = False) -> list[Arrival]:
+        odometer, tracker = self._odometer, self._tracker
+        if odometer.epoch != tracker.position.epoch:
+            tracker.begin(odometer.epoch, odometer.cause)
+            self._sent_line = odometer.line
+        belt_mm = odometer.line * self._mm_per_line
+        if belt_mm > tracker.position.scanned_mm and not still:
+            self._moved_s = now_s
+        if odometer.known and (belt_mm, odometer.counter) != (tracker.position.belt_mm, tracker.position.counter):
+            tracker.see(belt_mm, now_s, odometer.counter)
+        elif now_s - tracker.position.seen_s > STOP_S:
+            tracker.rest(odometer.known)
+        was_stopped, self._stopped = self._stopped, now_s - self._moved_s > STOP_S
+        self.condition = self._condition(now_s - self._sent_s > STOP_S, tracker.position.scanned_mm - belt_mm)
+        if not self._stopped:
+            return []
+        held: list[Arrival] = [replace(block, arrived_s=now_s) for block in odometer.halt()]
+        return [*held, Halt.BELT_STOPPED] if held or not was_stopped else []
+
+    def _condition(self, silent: bool, behind_mm: float) -> Condition:
+        unsent = self._odometer.line - self._sent_line > UNSENT_BLOCKS * self.form.block_lines
+        if self._unusable:
+            return self._unusable
+        if silent and (self.form.free_running or unsent):
+            return Condition(
+                "camera_lost", "the camera answers but its blocks do not arrive; check its trigger and any firewall"
+            )
+        if self._odometer.fault:
+            return Condition("encoder_fault", self._odometer.fault)
+        if self._flaw and not (silent and self._stopped):
+            return Condition("picture_unusable", self._flaw)
+        if self._stopped:
+            ran_back = behind_mm > self.form.block_lines * self._mm_per_line
+            return Condition("belt_stopped", f"the belt has run back {behind_mm:.0f} mm" if ran_back else "")
+        return RUNNING

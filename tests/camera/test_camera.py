@@ -1,0 +1,160 @@
+"""The daemon and Aravis's fake camera, over GigE Vision."""
+
+import json
+import signal
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+from stemline.settings import SimulatorSettings
+from stemline.simulator.belt import SimulatedBelt
+from tests.support.belts import write_blocks
+from tests.support.processes import COMMAND, json_lines, refusal, stemline
+
+MM, LINES, WIDTH, BLOCKS = 1.5, 64, 512, 80
+BLOCK_MM, BELT_MM = LINES * MM, BLOCKS * LINES * MM
+SCALE = f"mm_per_px = {MM}\n"
+FEATURES = '[camera]\nfeatures = ["Width=512", "Height = 64", "PixelFormat={}"]\n'
+POSE = ("along_mm", "across_mm", "heading_deg", "score")
+
+
+@pytest.fixture(scope="module")
+def belt():
+    return SimulatedBelt(SimulatorSettings(seed=5, width_px=WIDTH, leaves_per_metre=5), MM).lines(0, BLOCKS * LINES)
+
+
+def replay(folder, picture):
+    return json_lines(stemline("replay", write_blocks(folder / "belt", picture, suffix="bmp"), "--mm-per-px", MM))
+
+
+def poses(picks, avoiding, offset_mm=0):
+    """Of the picks whose tiles cannot touch these stretches."""
+    clear = (pick for pick in picks if not any(a - 450 < pick["along_mm"] + offset_mm < b + 450 for a, b in avoiding))
+    return [[pick[key] for key in POSE] for pick in clear]
+
+
+def assert_agree(live, replayed, stretches):
+    """Exactly where the tiles are the same, and as nearly as two views of a stem do up to the stretches' ends."""
+    assert len(poses(replayed, stretches)) >= 4
+    assert poses(live, stretches) == poses(replayed, stretches)
+    for some, others in ((live, replayed), (replayed, live)):
+        for pick in some:
+            if pick["score"] > 0.8 and not any(start <= pick["along_mm"] <= end for start, end in stretches):
+                assert min(np.hypot(*(pick[key] - other[key] for key in POSE[:2])) for other in others) < 10
+
+
+def test_a_camera_that_appears_late_gives_replays_picks_across_the_wrap_of_its_ids(cell, belt, tmp_path):
+    cell.serve(SCALE)
+    assert cell.status(state="camera_lost")["belt_mm"] is None
+    cell.plug_in(belt[..., ::-1], LINES, format="RGB8", first_id=65535 - BLOCKS // 2)
+    cell.send(0, BLOCKS)
+    last = cell.status(state="belt_stopped", inspected_mm=BELT_MM - 120)
+    assert last | {"scanned_mm": BELT_MM, "not_inspected": [], "run_cause": "", "speed_mm_s": 0} == last
+    assert_agree(cell.picks, replay(tmp_path, belt), [(BELT_MM - 120, BELT_MM)])
+    assert "running" in {message.get("state") for message in cell.heard}
+    cell.daemon.terminate()
+    assert cell.daemon.wait(10) == 0
+
+
+def test_lost_packets_and_a_restart_spoil_only_what_is_reported(cell, belt, tmp_path):
+    grey = cv2.cvtColor(belt, cv2.COLOR_BGR2GRAY)
+    replayed = replay(tmp_path, grey)
+    cell.plug_in(grey, LINES)
+    cell.serve(SCALE + FEATURES.format("Mono8"))
+    cell.send(0, 30)
+    cell.tell("lose", 0.2)
+    cell.send(30, 40)
+    cell.tell("lose", 0)
+    cell.send(40, BLOCKS)
+    cell.camera.kill()
+    killed_s = time.time()
+    assert cell.status(state="camera_lost")["sent_unix_s"] - killed_s < 2
+    cell.plug_in(grey, LINES)  # with its features as they were at the factory
+    restarted = cell.status(state="belt_stopped", scanned_mm=0)
+    assert "no encoder count" in restarted["run_cause"]
+    first = [message for message in cell.heard if message["run"] != restarted["run"]]
+    *lost, end = stretches = first[-1]["not_inspected"]
+    assert lost[0][0] >= 30 * BLOCK_MM - 120
+    assert lost[-1][1] <= 40 * BLOCK_MM + 120
+    assert end[0] > BELT_MM - 700
+    assert_agree([message for message in first if message["topic"] == "pick"], replayed, stretches)
+    cell.send(0, 40)
+    cell.status(inspected_mm=40 * BLOCK_MM - 120)
+    again = [pick for pick in cell.picks if pick["run"] == restarted["run"]]
+    assert again[0]["seq"] == 1
+    assert_agree(again, replayed, [(40 * BLOCK_MM - 120, BELT_MM)])
+
+
+def test_an_encoder_keeps_the_position_through_its_wrap_a_reversal_and_a_pulled_cable(cell, belt, tmp_path):
+    first_count = (1 << 32) - 3000
+    cell.plug_in(belt[..., ::-1], LINES, format="RGB8", counts_per_line=3, first_count=first_count, overrun_lines=20)
+    cell.serve(f"{SCALE}[encoder]\ncounts_per_line = 3")
+    cell.send(0, 25)
+    stopped = cell.status(state="belt_stopped", inspected_mm=25 * BLOCK_MM - 120)
+    assert stopped | {"has_encoder": True, "belt_mm": 25 * BLOCK_MM + 30, "counts_per_mm": 2} == stopped
+    cell.send(15, 45)
+    cell.status(state="belt_stopped", inspected_mm=45 * BLOCK_MM - 120)
+    cell.camera.send_signal(signal.SIGSTOP)
+    cell.status(state="camera_lost", not_inspected=[[45 * BLOCK_MM - 120, 45 * BLOCK_MM + 150]])
+    cell.camera.send_signal(signal.SIGCONT)
+    cell.status(state="belt_stopped", belt_mm=None)
+    cell.send(52, BLOCKS)
+    last = cell.status(inspected_mm=BELT_MM - 120)
+    assert (last["run"], last["not_inspected"]) == (stopped["run"], [[45 * BLOCK_MM - 120, 52 * BLOCK_MM + 120]])
+    stop = [25 * BLOCK_MM - 120, 25 * BLOCK_MM]  # stems here are picked from a tile that replay does not have
+    replayed = replay(tmp_path, belt)
+    assert_agree(cell.picks, replayed, [stop, *last["not_inspected"], (BELT_MM - 120, BELT_MM)])
+    assert sum(pick["along_mm"] < 4000 for pick in cell.picks) == sum(pick["along_mm"] < 4000 for pick in replayed)
+    for pick in cell.picks:
+        assert pick["encoder_count"] == (first_count + round(pick["pose_belt_mm"] * 2)) % (1 << 32)
+        assert pick["pose_belt_mm"] == pytest.approx(pick["grip_along_mm"], abs=0.26)
+
+
+def test_a_dead_lamp_and_a_frozen_bayer_picture_are_told_from_an_empty_belt(cell, belt, tmp_path):
+    rng = np.random.default_rng(0)
+    raw = belt[: 30 * LINES, :, 1].copy()
+    raw[::2, ::2], raw[1::2, 1::2] = belt[: 30 * LINES : 2, ::2, 2], belt[1 : 30 * LINES : 2, 1::2, 0]
+    empty, dark = (rng.normal(level, 2, (10 * LINES, WIDTH)).astype(np.uint8) for level in (220, 20))
+    cell.plug_in(np.concatenate([raw, empty, dark, np.tile(raw[640:704], (10, 1))]), LINES)
+    cell.serve(SCALE + FEATURES.format("BayerRG8"))
+    cell.send(0, 60)
+    last = cell.status(state="belt_stopped")
+    assert last["not_inspected"] == [[40 * BLOCK_MM - 120, 60 * BLOCK_MM + 120]]
+    details = dict.fromkeys(each["detail"] for each in cell.heard if each.get("state") == "picture_unusable")
+    assert [detail.split()[3] for detail in details] == ["dark;", "frozen:"]
+    sure = [pick for pick in replay(tmp_path, belt) if pick["score"] > 0.8 and pick["along_mm"] < 29 * BLOCK_MM]
+    assert sure
+    for pick in sure:
+        assert min(np.hypot(*(pick[key] - other[key] for key in POSE[:2])) for other in cell.picks) < 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ('[camera]\nfeatures = ["Widht=512"]', "has no feature Widht"),
+        ('[camera]\nfeatures = ["PixelFormat=Mono9"]', "it takes"),
+        ('[camera]\nfeatures = ["Width=99999"]', "refuses 'Width=99999'"),
+        ('[camera]\nfeatures = ["PixelFormat=Mono16"]', "sends Mono16; set PixelFormat"),
+        ('[encoder]\nchunk = "ChunkEncoderValue"', "sends no ChunkEncoderValue"),
+        ('calibration = "other.json"', "made for a picture 2048 pixels wide in mono, but this one is 512"),
+        ("[robot]\ndecision_mm = 100", "the least that is possible is 194"),
+    ],
+)
+def test_settings_that_do_not_fit_the_camera_are_refused_by_name(cell, belt, tmp_path, settings, message):
+    (tmp_path / "other.json").write_text('{"width_px": 2048}')
+    cell.plug_in(belt[:LINES, :, 0], LINES, format="Mono8")
+    result = cell.run(*COMMAND, "run", "--config", cell.settings(settings))
+    assert message in refusal(result)
+    assert result.returncode == 78
+
+
+def test_a_running_daemon_outlives_a_camera_that_refuses_its_features(cell, belt):
+    cell.serve('[camera]\nfeatures = ["Widht=512"]')
+    cell.status(state="camera_lost")
+    time.sleep(1.5)  # for the first attempt to give up
+    cell.plug_in(belt[:LINES], LINES)
+    cell.status(state="camera_lost", detail="camera.features: camera 127.0.0.1 has no feature Widht")
+    (found,) = map(json.loads, cell.run(*COMMAND, "cameras").stdout.splitlines())
+    assert found | {"address": "127.0.0.1", "vendor": "Aravis"} == found
