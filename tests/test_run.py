@@ -136,6 +136,14 @@ def test_listen_prints_picks_and_changes_of_state(start):
     assert {message["topic"] for message in heard} == {"status", "pick"}
 
 
+def test_the_example_grips_a_pick_where_it_was_told_to(start):
+    command = ["timeout", str(PATIENCE_S), sys.executable, ROOT / "examples/follow_pick.py", start().address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as robot:
+        first = next(line for line in robot.stdout if line.startswith("grip"))
+        robot.terminate()
+    assert 1500 <= int(re.search(r"at (\d+) mm downstream", first)[1]) < 3000
+
+
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
 def test_a_real_prometheus_scrapes_every_documented_metric(start, tmp_path):
     daemon, server = start(), f"127.0.0.1:{free_port()}"

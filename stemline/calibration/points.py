@@ -33,7 +33,7 @@ def blank_table(marks_mm: Mapping[str, Iterable[float]]) -> bytes:
 
 
 def _column(title: str) -> str:
-    return re.sub(r"[\W_]+", "", title).casefold().removesuffix("mm")
+    return re.sub(r"[\s_()\[\]/-]+", "", title).casefold().removesuffix("mm")
 
 
 def _rows(text: str) -> list[tuple[int, dict[str, str]]]:

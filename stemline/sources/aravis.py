@@ -117,7 +117,7 @@ class Connection:
         with self._talking("does not answer"):
             if not self._camera.is_gv_device():
                 self._device.read_register(0)
-            elif not self._device.read_register(PRIVILEGE_REGISTER)[1] & IN_CONTROL:
+            elif not self._device.read_register(PRIVILEGE_REGISTER) & IN_CONTROL:
                 raise CameraLostError(f"{self._name} has restarted or let go of this program")
             return int(self._camera.get_integer(self.count_feature)) if self.count_feature else None
 

@@ -19,7 +19,7 @@ PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "buf
 
 class Cell:
     def __init__(self, folder):
-        self.folder, self.heard = folder, []
+        self.folder, self.heard, self.daemon = folder, [], None
         holder = subprocess.Popen(["unshare", "-rn", "sh", "-c", "ip link set lo up && echo up && cat"], **PIPES)
         self._processes = [holder]
         assert holder.stdout.readline() == "up\n"
@@ -51,7 +51,11 @@ class Cell:
         self._await("sent")
 
     def _await(self, word):
-        assert select.select([self.camera.stdout], [], [], PATIENCE_S)[0], self.log
+        def spoke():
+            assert self.daemon is None or self.daemon.poll() is None, self.log
+            return select.select([self.camera.stdout], [], [], 0)[0]
+
+        eventually(spoke)
         assert self.camera.stdout.readline().strip() == word
 
     def settings(self, text=""):

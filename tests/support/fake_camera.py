@@ -49,15 +49,17 @@ class Fake:
             print(self.genicam(), file=xml, flush=True)
             self.server = call("arv_gv_fake_camera_new_full", b"127.0.0.1", b"GV01", xml.name.encode())
         self.camera = call("arv_gv_fake_camera_get_fake_camera", self.server)
-        self.write({TRIGGERED: 1, WIDTH: 1, HEIGHT: 1, SENSOR_WIDTH: 8192, PERIOD_US: round(args.period_s * 1e6)})
-        spare = call("arv_buffer_new", c.c_size_t(1), None)
-        for _ in range(args.first_id - 1):
-            call("arv_fake_camera_fill_buffer", self.camera, spare, None)
+        self.write({TRIGGERED: 1, SENSOR_WIDTH: 8192, PERIOD_US: round(args.period_s * 1e6)})
         height, width = self.blocks.shape[1:3] if args.format else (512, 512)
         self.write({WIDTH: width, HEIGHT: height + bool(args.counts_per_line), SHOWN_HEIGHT: height})
         self.write({FORMAT: FORMATS[args.format or "Mono8"], PACKET_SIZE: args.packet_size})
+        call("arv_fake_camera_set_fill_pattern", self.camera, blank := FillPattern(lambda *_: None), None)
+        spare = call("arv_buffer_new", c.c_size_t(1 << 24), None)
+        for _ in range(args.first_id - 1):  # the only way to move the block id on
+            call("arv_fake_camera_fill_buffer", self.camera, spare, None)
         self.pattern = FillPattern(self.fill)
         call("arv_fake_camera_set_fill_pattern", self.camera, self.pattern, None)
+        del blank
         if args.counts_per_line:
             self.write({COUNT: self.count(0)})
             threading.Thread(target=self.relay, daemon=True).start()
