@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	trap 'kill $$daemon 2>/dev/null; wait $$daemon; exit $$?' INT TERM; trap 'kill $$listener 2>/dev/null' EXIT; wait $$daemon
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

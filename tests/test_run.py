@@ -64,14 +64,14 @@ def free_port():
         return server.getsockname()[1]
 
 
-def test_the_manuals_subscriber_receives_picks(start):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/wire-format.md").read_text(), re.DOTALL)[1]
-    assert "stemline" not in code
+@pytest.mark.parametrize("page", ["wire-format", "client"])
+def test_the_manuals_subscribers_receive_picks(start, page):
+    code = re.search(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1]
     command = [sys.executable, "-u", "-c", code.replace("tcp://127.0.0.1:5555", start().address)]
     with subprocess.Popen(["timeout", str(PATIENCE_S), *command], stdout=subprocess.PIPE, text=True) as subscriber:
         first = next(line for line in subscriber.stdout if line.startswith("grip"))
         subscriber.terminate()
-    assert re.fullmatch(r"grip at \d+ mm along, \d+ mm across\n", first)
+    assert re.fullmatch(r"grip (at \d+ mm along, \d+ mm across|[\d.]+ [\d.]+ at count \d+)\n", first)
 
 
 def test_run_publishes_what_replay_prints_with_the_documented_fields(start, subscribe, short_belt, monkeypatch):

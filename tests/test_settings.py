@@ -116,7 +116,7 @@ def test_any_value_for_any_key_is_taken_or_refused_by_name(load, key, value):
         assert key in str(error)  # noqa: PT017 (being taken is right too)
 
 
-def test_the_example_loads_and_the_manual_lists_every_key():
-    assert load_settings(ROOT / "configs/stemline.toml").version == 1
+def test_the_examples_load_and_the_manual_lists_every_key():
+    assert {load_settings(path).source.kind for path in ROOT.glob("configs/*.toml")} == {"simulator", "camera"}
     manual = (ROOT / "docs/settings.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in manual] == []

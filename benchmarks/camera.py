@@ -1,0 +1,86 @@
+"""The reference cell through Aravis's fake GigE camera, the daemon and a subscriber, all on this machine.
+
+    python benchmarks/camera.py [--seconds 300] [--speed-m-s 3] [--block-lines 256] [--decision-mm X] [--encoder]
+
+It needs the `camera` extra, and runs in a network namespace of its own. It fails if a line or a pick is lost.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from stemline.settings import SimulatorSettings
+from stemline.simulator.belt import SimulatedBelt
+from tests.support.cell import Cell
+from tests.support.processes import eventually
+
+MM, LOOP_LINES = 0.75, 16384
+WARM_UP = 8
+"""Blocks. Aravis enlarges its socket only when the first packet arrives, and the fake sends a block all at once."""
+SCRAPE = "from tests.support.processes import fetch; print(fetch('http://127.0.0.1:9464/metrics'))"
+
+
+def scrape(cell):
+    text = cell.run("env", f"PYTHONPATH={sys.path[0]}", sys.executable, "-c", SCRAPE).stdout
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+    return {sample.name.removeprefix("stemline_") + sample.labels.get("le", ""): sample.value for sample in samples}
+
+
+def measure(cell, args):
+    period_s = args.block_lines * MM / 1000 / args.speed_m_s
+    blocks = round(args.seconds / period_s)
+    picture = SimulatedBelt(SimulatorSettings(leaves_per_metre=6), MM).lines(0, LOOP_LINES)[..., ::-1]
+    cell.plug_in(
+        picture,
+        args.block_lines,
+        format="RGB8",
+        period_s=period_s,
+        packet_size=args.packet_size,
+        counts_per_line=int(args.encoder),
+    )
+    cell.serve(f"mm_per_px = {MM}\n" + f"[robot]\ndecision_mm = {args.decision_mm}" * bool(args.decision_mm))
+    cell.send(0, WARM_UP)
+    first = cell.status(state="belt_stopped", scanned_mm=WARM_UP * args.block_lines * MM)
+    before, heard, started_s = scrape(cell), len(cell.heard), time.monotonic()
+    cell.tell("send", WARM_UP, WARM_UP + blocks)
+    cell.camera.stdout.readline()
+    taken_s = time.monotonic() - started_s
+    states = Counter(message["state"] for message in cell.heard[heard:] if message["topic"] == "status")
+    cell.status(state="belt_stopped")
+    last, metrics = cell.status(), scrape(cell)
+    eventually(lambda: len(cell.picks) >= last["last_pick_seq"])
+    lost = blocks * args.block_lines - (metrics["lines_total"] - before["lines_total"])
+    belt_mm, skipped_mm = (last[key] - first[key] for key in ("scanned_mm", "not_inspected_mm"))
+    print(f"belt: {belt_mm / 1000:.0f} m in {taken_s:.0f} s, {belt_mm / 1000 / taken_s:.2f} m/s")
+    print(f"lines: {blocks * args.block_lines} sent, {lost:.0f} lost; not inspected: {skipped_mm:.0f} mm")
+    print(f"picks: {len(cell.picks)} received, {metrics['late_picks_total']:.0f} beyond {last['decision_mm']:g} mm")
+    print(f"tiles: {metrics['tiles_total'] / taken_s:.0f}/s; statuses: {dict(states)}")
+    print(f"mean latency: {metrics['latency_seconds_sum'] / metrics['latency_seconds_count'] * 1000:.1f} ms")
+    cores = (metrics["process_cpu_seconds_total"] - before["process_cpu_seconds_total"]) / taken_s
+    print(f"daemon: {cores:.0%} of a core, {metrics['process_resident_memory_bytes'] / 1e6:.0f} MB")
+    return bool(lost or skipped_mm)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--speed-m-s", type=float, default=3)
+    parser.add_argument("--block-lines", type=int, default=256, help="a power of two")
+    parser.add_argument("--packet-size", type=int, default=1500)
+    parser.add_argument("--decision-mm", type=float)
+    parser.add_argument("--encoder", action="store_true", help="send a count with each block")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, closing(Cell(Path(folder))) as cell:
+        return measure(cell, args)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
