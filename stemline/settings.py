@@ -16,7 +16,7 @@ from stemline.errors import SettingsError, explain
 ENV_PREFIX = "STEMLINE_"
 MAX_FILE_BYTES = 1 << 16
 UNCALIBRATED_MM_PER_PX = 0.75
-PATH_KEYS = ("source.path", "source.calibration", "detector.model", "detector.cache_dir", "publish.keys")
+PATH_KEYS = ("source.path", "source.calibration", "detector.model", "detector.cache_dir", "publish.keys", "record.path")
 
 Device = Literal["auto", "cpu", "gpu"]
 BeltColour = Literal["white", "black", "green", "blue", "grey"]
@@ -149,6 +149,7 @@ class PublishSettings(Section):
 
 class MetricsSettings(Section):
     address: str = "127.0.0.1:9464"
+    view: Literal["local", "all", "off"] = "local"
 
     @property
     def host_and_port(self) -> tuple[IPv4Address, int]:
@@ -158,6 +159,11 @@ class MetricsSettings(Section):
     def _is_an_address(self) -> Self:
         _ = self.host_and_port
         return self
+
+
+class RecordSettings(Section):
+    path: Place | None = None
+    max_gb: Number = Field(default=10, gt=0)
 
 
 class Settings(BaseSettings):
@@ -174,6 +180,7 @@ class Settings(BaseSettings):
     detector: DetectorSettings = Field(default_factory=DetectorSettings)
     publish: PublishSettings = PublishSettings()
     metrics: MetricsSettings = MetricsSettings()
+    record: RecordSettings = RecordSettings()
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -2,12 +2,14 @@ import os
 from types import SimpleNamespace
 
 import pytest
+import zmq
 from hypothesis import settings
 
 from stemline.detect.model import load_model
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from tests.support.belts import write_blocks
+from tests.support.processes import PATIENCE_S, Daemon
 
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine torch's threads spin against each other
 
@@ -20,6 +22,7 @@ def own_environment(monkeypatch, tmp_path):
     """No test reads the user's settings, writes their cache or takes the default ports."""
     for name in [name for name in os.environ if name.startswith("STEMLINE_")]:
         monkeypatch.delenv(name)
+    monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("STEMLINE_PUBLISH__ADDRESS", "tcp://127.0.0.1:0")
     monkeypatch.setenv("STEMLINE_METRICS__ADDRESS", "127.0.0.1:0")
@@ -37,3 +40,45 @@ def short_belt(tmp_path_factory):
     picture = belt.lines(0, 4000)
     folder = write_blocks(tmp_path_factory.mktemp("belt") / "blocks", picture, suffix="bmp")
     return SimpleNamespace(picture=picture, folder=folder, truth=belt.stems(3000))
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def start(settings="", *arguments, **options):
+        (tmp_path / "line.toml").write_text(settings)
+        started.append(
+            Daemon(
+                tmp_path / f"log{len(started)}",
+                *arguments[:1] or ["run"],
+                "--config",
+                tmp_path / "line.toml",
+                *arguments[1:],
+                **options,
+            )
+        )
+        started[-1].wait_until_bound()
+        return started[-1]
+
+    yield start
+    for daemon in started:
+        daemon.process.kill()
+        daemon.process.wait()
+
+
+@pytest.fixture
+def subscribe():
+    with zmq.Context() as context:
+        sockets = []
+
+        def subscribe(address):
+            sockets.append(context.socket(zmq.SUB))
+            sockets[-1].rcvtimeo, sockets[-1].linger = PATIENCE_S * 1000, 0
+            sockets[-1].subscribe(b"")
+            sockets[-1].connect(address)
+            return sockets[-1]
+
+        yield subscribe
+        for opened in sockets:
+            opened.close()

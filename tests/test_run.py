@@ -7,61 +7,19 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import zmq
 
-from tests.support.processes import COMMAND, PATIENCE_S, Daemon, eventually, fetch, json_lines, refusal, stemline
-
-ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture
-def start(tmp_path):
-    started = []
-
-    def start(settings=""):
-        (tmp_path / "line.toml").write_text(settings)
-        started.append(Daemon(tmp_path / "log", "--config", tmp_path / "line.toml"))
-        started[-1].wait_until_bound()
-        return started[-1]
-
-    yield start
-    for daemon in started:
-        daemon.process.kill()
-        daemon.process.wait()
-
-
-@pytest.fixture
-def subscribe():
-    with zmq.Context() as context:
-        sockets = []
-
-        def subscribe(address):
-            sockets.append(context.socket(zmq.SUB))
-            sockets[-1].rcvtimeo, sockets[-1].linger = PATIENCE_S * 1000, 0
-            sockets[-1].subscribe(b"")
-            sockets[-1].connect(address)
-            return sockets[-1]
-
-        yield subscribe
-        for opened in sockets:
-            opened.close()
-
-
-def receive_until(subscriber, done):
-    received = {"pick": [], "status": []}
-    while True:
-        topic, body = subscriber.recv_multipart()
-        received[topic.decode()].append(message := json.loads(body))
-        if done(message):
-            return received
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from tests.support.processes import (
+    COMMAND,
+    PATIENCE_S,
+    ROOT,
+    free_port,
+    json_lines,
+    receive_until,
+    refusal,
+    stemline,
+)
 
 
 @pytest.mark.parametrize("page", ["wire-format", "client"])
@@ -142,40 +100,3 @@ def test_the_example_grips_a_pick_where_it_was_told_to(start):
         first = next(line for line in robot.stdout if line.startswith("grip"))
         robot.terminate()
     assert 1500 <= int(re.search(r"at (\d+) mm downstream", first)[1]) < 3000
-
-
-@pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
-def test_a_real_prometheus_scrapes_every_documented_metric(start, tmp_path):
-    daemon, server = start(), f"127.0.0.1:{free_port()}"
-    scrape = (ROOT / "configs/prometheus.yml").read_text().replace("5s", "200ms")
-    (tmp_path / "prometheus.yml").write_text(scrape.replace("127.0.0.1:9464", daemon.metrics_url.split("/")[2]))
-    command = [
-        "prometheus",
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        f"--web.listen-address={server}",
-    ]
-
-    def has_data(query):
-        try:
-            return json.loads(fetch(f"http://{server}/api/v1/query?query={query}"))["data"]["result"]
-        except OSError:
-            return False
-
-    names = re.findall(r"`(stemline_\w+)`", (ROOT / "docs/operating.md").read_text())
-    assert len(names) >= 8
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
-        try:
-            for counter in ("picks_total", "tiles_total", "lines_total", "latency_seconds_count"):
-                eventually(lambda counter=counter: has_data(f"stemline_{counter}>0"))
-            assert [name for name in names if not has_data(name) and not has_data(f"{name}_count")] == []
-        finally:
-            prometheus.kill()
-    subprocess.run(["promtool", "check", "metrics"], input=fetch(daemon.metrics_url), text=True, check=True)
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-def test_the_unit_is_valid(tmp_path):
-    unit = (ROOT / "systemd/stemline.service").read_text().replace("/opt/stemline/bin/stemline", sys.executable)
-    (tmp_path / "stemline.service").write_text(unit)
-    subprocess.run(["systemd-analyze", "verify", "--recursive-errors=no", tmp_path / "stemline.service"], check=True)

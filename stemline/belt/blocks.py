@@ -1,9 +1,10 @@
 """What a source delivers."""
 
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 
 from stemline.arrays import Image
+from stemline.belt.counter import LINE_COUNT, Counter
 
 BLOCK_LINES = 256
 """The height of the blocks that Stemline cuts itself; a source's own may have any height."""
@@ -29,6 +30,7 @@ class Block:
     # The source fills in the rest.
     line: int = 0  # the first one's place
     epoch: int = 0  # rises when the belt's position is lost and lines count from 0 again
+    counter: Counter = LINE_COUNT
     flaw: Flaw | None = None
     arrived_s: float = 0  # by time.monotonic()
 
@@ -45,12 +47,23 @@ class Delivery:
     held_lines: int = 0  # scanned beyond a block before it is handed over
 
 
-class Halt(Enum):
-    BELT_STOPPED = auto()
-    CAMERA_LOST = auto()
+@dataclass(frozen=True)
+class Skip:
+    """The lines in hand, and the belt up to here, will not be inspected."""
+
+    epoch: int
+    to_mm: float
+    cause: str
 
 
-Arrival = Block | Delivery | Halt
+class Halt(StrEnum):
+    """The lines in hand are all there is."""
+
+    PAUSE = "pause"  # for now
+    END = "end"  # because the belt ends with them
+
+
+Arrival = Block | Delivery | Skip | Halt
 
 
 @dataclass(frozen=True)

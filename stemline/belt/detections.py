@@ -92,6 +92,7 @@ class Findings:
     tiles: list[Detections]  # best first, in each tile's own pixels
     overflow: int = 0  # candidates beyond the buffer; the weakest are the ones dropped
     broken: int = 0  # candidates that were not finite numbers
+    classes: Sequence[str] = ()  # their names, from a detector whose model may change
 
     def checked(self) -> "Findings":
         """NaN passes no threshold, so without this a broken network would look like an empty belt."""

@@ -7,7 +7,8 @@ both of its ends agree with its height, which for a count latched at the first l
 from dataclasses import replace
 
 from stemline.belt.blocks import Block
-from stemline.belt.odometer import FASTEST_MM_S, Counter, Frame, Odometer
+from stemline.belt.counter import Counter
+from stemline.belt.odometer import FASTEST_MM_S, Frame, Odometer
 
 MAX_JUMP_MM = 10_000
 """A count further than this from where it should be has been reset."""

@@ -1,11 +1,11 @@
 """Gives each of a camera's blocks its place on the belt, from block ids alone."""
 
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import cv2
 
 from stemline.belt.blocks import Block
+from stemline.belt.counter import LINE_COUNT
 
 SHORT_IDS = 0xFFFF
 """GigE Vision's 16-bit block ids run from 1 to this, and start again at 1."""
@@ -27,22 +27,6 @@ class Frame:
         return len(self.block.pixels)
 
 
-@dataclass(frozen=True)
-class Counter:
-    """The encoder's count at any line. With no encoder it is the line's own number."""
-
-    count: int = 0
-    line: int = 0  # where the encoder read `count`
-    per_line: Fraction = Fraction(1)
-    bits: int = 64
-    is_encoder: bool = False
-
-    def nearest(self, line: float) -> tuple[int, float]:
-        """The count nearest to a line, wrapped as the encoder wraps it, and the line at which it is exact."""
-        counts = round((Fraction(line) - self.line) * self.per_line)
-        return (self.count + counts) % (1 << self.bits), float(self.line + counts / self.per_line)
-
-
 class Odometer:
     """Counts lines, lost ones included. No line of belt is handed on twice."""
 
@@ -52,7 +36,7 @@ class Odometer:
         self._period_s: float | None = None  # the shortest time that a whole block has taken
         self._heights_vary = False
         self._handed_on = 0
-        self.counter = Counter()
+        self.counter = LINE_COUNT
         self.line: float = 0  # the one under the camera now
         self.epoch, self.cause = 0, ""  # why this epoch began
         self.fault = ""
@@ -115,4 +99,4 @@ class Odometer:
             kind = cv2.INTER_AREA if lines < len(pixels) - 1 else cv2.INTER_NEAREST_EXACT
             pixels = cv2.resize(pixels, (pixels.shape[1], lines), interpolation=kind)
         self._handed_on = start + lines
-        return [replace(frame.block, pixels=pixels[seen:], line=start + seen, epoch=self.epoch)]
+        return [replace(frame.block, pixels=pixels[seen:], line=start + seen, epoch=self.epoch, counter=self.counter)]

@@ -25,12 +25,13 @@ class PictureCheck:
         self._noisy = noisy
         self._before: Image | None = None
         self._usual_shadow = 0.0
+        self.level = 0  # the middle one of the latest block
 
     def flaw(self, pixels: Image) -> Flaw | None:
         sample = _sample(pixels)
         before, self._before = self._before, sample
         share_below = np.bincount(sample.ravel(), minlength=256).cumsum() / sample.size
-        darkest, shadow, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.99)).tolist()
+        darkest, shadow, self.level, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.5, 0.99)).tolist()
         if brightest < max(DARK_LEVEL, DIMMED * self._usual_shadow):
             return Flaw.DARK
         if darkest >= WHITE_LEVEL:

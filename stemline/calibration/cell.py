@@ -27,12 +27,14 @@ def cell_of(source: SourceSettings, calibration: Calibration) -> Cell:
     return Cell(PixelSize(mm_per_px, source.mm_per_line or mm_per_px), calibrated, calibration)
 
 
-def load_cell(source: SourceSettings) -> Cell:
-    calibration = read_calibration(source.calibration) if source.calibration else Calibration()
+def load_cell(source: SourceSettings, recorded: Calibration | None = None) -> Cell:
+    calibration = read_calibration(source.calibration) if source.calibration else recorded or Calibration()
     for key in ("mm_per_px", "mm_per_line"):
         given, measured = getattr(source, key), getattr(calibration.scale, key, None)
         if given and measured and not math.isclose(given, measured, rel_tol=1e-4):
-            raise SettingsError(f"{key} is {given:g}, but {source.calibration} measured {measured:.5f}; leave it out")
+            raise SettingsError(
+                f"{key} is {given:g}, but {source.calibration or 'the recording'} measured {measured:.5f}; leave it out"
+            )
     if calibration.robot and calibration.robot.made_with != calibration.scale:
         raise SettingsError(
             f"the robot's frame in {source.calibration} is older than its scale; run `stemline calibrate marks` and"

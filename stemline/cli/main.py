@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from stemline.cli.logs import start_logging
 from stemline.errors import StemlineError
 
 log = logging.getLogger("stemline")
@@ -23,7 +24,7 @@ def _at_least(least: int, text: str) -> int:
     return int(text)
 
 
-def _millimetres(text: str) -> float:
+def _positive(text: str) -> float:
     with suppress(ValueError):
         if 0 < (value := float(text)) < math.inf:
             return value
@@ -43,7 +44,7 @@ def _add_training_options(train: argparse.ArgumentParser) -> None:
     length.add_argument("--epochs", type=partial(_at_least, 1), metavar="N")
     train.add_argument("--seed", type=partial(_at_least, 0), default=0, metavar="N", help="default: %(default)s")
     train.add_argument(
-        "--model-mm-per-px", type=_millimetres, metavar="X", help="the network's scale; default: the start's, or 1.5"
+        "--model-mm-per-px", type=_positive, metavar="X", help="the network's scale; default: the start's, or 1.5"
     )
 
 
@@ -56,7 +57,7 @@ def _add_calibration_steps(calibrate: argparse.ArgumentParser, config: argparse.
     picture = argparse.ArgumentParser(add_help=False, parents=[stored])
     picture.add_argument("path", nargs="?", metavar="PATH", help="an image or a folder of blocks; default: the camera")
     exact = argparse.ArgumentParser(add_help=False)
-    exact.add_argument("--tolerance-mm", type=_millimetres, default=0.5, metavar="X", help="default: %(default)s")
+    exact.add_argument("--tolerance-mm", type=_positive, default=0.5, metavar="X", help="default: %(default)s")
 
     def step(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
         return steps.add_parser(name, help=summary, description=summary, parents=parents)
@@ -69,12 +70,12 @@ def _add_calibration_steps(calibrate: argparse.ArgumentParser, config: argparse.
     )
     scale = step("scale", "millimetres a pixel, across and along, from printed targets on the belt", picture, exact)
     scale.add_argument(
-        "--span-mm", type=_millimetres, nargs=2, metavar=("A_B", "B_C"), help="as measured between the printed marks"
+        "--span-mm", type=_positive, nargs=2, metavar=("A_B", "B_C"), help="as measured between the printed marks"
     )
     marks = step("marks", "list the targets' marks for the robot to touch, once the belt has stopped", picture)
     marks.add_argument("--out", type=Path, default=Path("points.csv"), metavar="FILE", help="default: %(default)s")
     marks.add_argument(
-        "--measured-mm", type=_millimetres, metavar="X", help="from the scan line to mark 1A, if there is no encoder"
+        "--measured-mm", type=_positive, metavar="X", help="from the scan line to mark 1A, if there is no encoder"
     )
     robot = step("robot", "the belt's place in the robot's frame, from four or more touched points", stored, exact)
     robot.add_argument("points", type=Path, metavar="POINTS.csv")
@@ -90,9 +91,9 @@ def parser() -> argparse.ArgumentParser:
     device.add_argument("--device", choices=("auto", "cpu", "gpu"), help="default: auto, the GPU if it works")
     scale = argparse.ArgumentParser(add_help=False)
     scale.add_argument(
-        "--mm-per-px", type=_millimetres, metavar="X", help="the size of a pixel; without it, photos are fitted whole"
+        "--mm-per-px", type=_positive, metavar="X", help="the size of a pixel; without it, photos are fitted whole"
     )
-    scale.add_argument("--mm-per-line", type=_millimetres, metavar="X", help="its height, if that differs")
+    scale.add_argument("--mm-per-line", type=_positive, metavar="X", help="its height, if that differs")
     labels = argparse.ArgumentParser(add_help=False, parents=[scale])
     labels.add_argument(
         "--exif", dest="drawn_in", choices=("upright", "stored"), help="how the labelling tool showed turned photos"
@@ -111,11 +112,26 @@ def parser() -> argparse.ArgumentParser:
     listen.add_argument("--key", type=Path, metavar="FILE", help="a NAME.key_secret, with stemline.key beside it")
     listen.add_argument("--all", action="store_true", help="print every status, not only changes of state")
 
-    replay = command("replay", "put a stored belt through the pipeline at full speed and print its picks", device)
-    replay.add_argument("path", metavar="PATH", help="a folder of blocks, or one long image")
-    replay.add_argument("--mm-per-px", type=float, metavar="X", help="the size of a pixel on the belt")
-    replay.add_argument("--mm-per-line", type=float, metavar="X", help="its size along the belt, if that differs")
-    replay.add_argument("--calibration", type=Path, metavar="FILE", help="default: source.calibration")
+    stored = argparse.ArgumentParser(add_help=False, parents=[device])
+    stored.add_argument("path", metavar="PATH", help="a recording, a folder of blocks, or one long image")
+    stored.add_argument("--mm-per-px", type=float, metavar="X", help="the size of a pixel on the belt")
+    stored.add_argument("--mm-per-line", type=float, metavar="X", help="its size along the belt, if that differs")
+    stored.add_argument("--calibration", type=Path, metavar="FILE", help="default: source.calibration")
+    command("replay", "put a stored belt through the pipeline at full speed and print its picks", stored)
+
+    record = command("record", "run the daemon, and save the belt that it sees", device)
+    record.add_argument("folder", metavar="FOLDER")
+    record.add_argument("--max-gb", type=_positive, metavar="X", help="the cap on the folder; default: 10")
+    record.add_argument("--metres", type=_positive, metavar="X", help="exit after this much belt")
+
+    label = command("label", "cut a stored belt into tiles with the model's guesses, the least certain first", stored)
+    label.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    label.add_argument("--count", type=partial(_at_least, 1), default=300, metavar="N", help="default: %(default)s")
+
+    command("doctor", "check the settings, the machine and the camera, and measure the fastest belt", device)
+
+    files = command("files", "write the systemd unit, example settings, dashboard and alert rules")
+    files.add_argument("folder", type=Path, metavar="FOLDER")
 
     command("cameras", "list the GenICam cameras that answer, one JSON object a line")
 
@@ -151,8 +167,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
-    logging.basicConfig(format="%(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    start_logging()
     # Stemline shares out the cores itself; these libraries' own threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")

@@ -2,20 +2,28 @@
 
 import signal
 from argparse import Namespace
+from functools import partial
 from threading import Event, Thread
+from typing import Any
 
 
-def main(args: Namespace) -> None:
-    stop = Event()
+def main(args: Namespace, **sections: dict[str, Any]) -> None:
+    stop, reload = Event(), Event()
 
-    def finish(number: int, _: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C again ends even a daemon that is stuck
-        Thread(target=stop.set).start()  # the code interrupted may hold the event's lock
+    def handle(number: int, _: object) -> None:
+        if number != signal.SIGHUP:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C again ends even a daemon that is stuck
+        Thread(
+            target=(reload if number == signal.SIGHUP else stop).set
+        ).start()  # the code interrupted may hold its lock
 
-    signal.signal(signal.SIGTERM, finish)
-    signal.signal(signal.SIGINT, finish)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, handle)
     # These imports are slow, so they come after the handlers.
     from stemline.daemon.service import serve
     from stemline.settings import load_settings
 
-    serve(load_settings(args.config, detector={"model": args.model, "device": args.device}), stop)
+    read_settings = partial(
+        load_settings, args.config, detector={"model": args.model, "device": args.device}, **sections
+    )
+    serve(read_settings, stop, reload, getattr(args, "metres", None))

@@ -4,15 +4,18 @@ import logging
 import math
 import time
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from queue import Queue
 from threading import Event, Thread
 
-from stemline.belt.detections import Detector, Findings
+from stemline.belt.blocks import Arrival, Halt
+from stemline.belt.counter import Counter
+from stemline.belt.detections import Detections, Detector, Findings
 from stemline.belt.settle import Pick, Settler, picks_from
 from stemline.belt.stitch import Row
 from stemline.belt.stretches import Stretch
-from stemline.daemon.rows import Drain, Item, Rows
+from stemline.daemon.rows import Rows
+from stemline.daemon.sift import sift
 from stemline.errors import DetectorError, StemlineError
 from stemline.settings import RobotSettings
 from stemline.sources.source import Source
@@ -31,26 +34,25 @@ class Settled:
     """The outcome of one row of tiles, or of a stretch with none."""
 
     epoch: int
-    inspected_mm: float
-    arrived_s: float  # time.monotonic() when the row's last block came in
-    picks: list[Pick] = field(default_factory=list)
-    tiles: int = 0
-    overflow: int = 0
+    counter: Counter
+    times_s: tuple[float, ...]  # by time.monotonic(): the row's last block came in; it was stitched; detected; settled
+    row: Row | None = None
     skipped: Stretch | None = None
+    inspected_mm: float = 0
+    findings: Findings = field(default_factory=lambda: Findings([]))
+    stems_mm: Detections = field(default_factory=Detections.none)
+    picks: list[Pick] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class _Queued:
-    work: tuple[Row, Callable[[], Findings]] | Stretch
-    epoch: int
-    arrived_s: float
+    @property
+    def tiles(self) -> int:
+        return len(self.findings.tiles)
 
 
 class Pipeline:
     """One thread reads, scales and stitches while the caller's thread settles.
 
     Setting `stop` ends it once the lines already taken in are inspected; so does a bad block, whose
-    error is raised after the last picks before it.
+    error is raised after the last picks before it. `tap` is shown all that is inspected, and must not block.
     """
 
     def __init__(
@@ -60,12 +62,13 @@ class Pipeline:
         model_mm_per_px: float,
         stop: Event | None = None,
         robot: RobotSettings | None = None,
+        tap: Callable[[Arrival], None] | None = None,
     ) -> None:
-        self.source, self._detector, self._stop = source, detector, stop or Event()
-        self.rows = Rows(source, model_mm_per_px, robot or RobotSettings(), self._stop)
-        self._queue: Queue[_Queued | None] = Queue(ROWS_WAITING)
+        self.source, self._detector, self._stop, self._tap = source, detector, stop or Event(), tap
+        self.rows = Rows(source, model_mm_per_px, robot or RobotSettings())
+        self._queue: Queue[tuple[Settled, Callable[[], Findings] | None] | None] = Queue(ROWS_WAITING)
         self._failure: Exception | None = None
-        self._awaited_s, self._shed_s = math.inf, -math.inf
+        self._awaited_s, self._shed_s, self._answered_s = math.inf, -math.inf, time.monotonic()
         self._overflowed = False
 
     def condition(self) -> Condition:
@@ -76,22 +79,29 @@ class Pipeline:
             return Condition("overloaded", "this machine cannot keep up, so stretches of belt are skipped")
         return condition
 
+    def is_progressing(self) -> bool:
+        """Waiting for a stopped belt or an absent camera is progress; only a hang is not."""
+        now_s = time.monotonic()
+        busy = now_s - self._answered_s < SILENCE_S
+        return now_s - self._awaited_s < SILENCE_S and (busy or self.source.is_turning())
+
     def run(self) -> Generator[Settled, None, None]:
         Thread(target=self._read, name="source", daemon=True).start()
         settler, epoch, inspected_mm = Settler(), 0, 0.0
         pending = iter(self._queue.get, None)
         try:
-            for queued in pending:
+            for queued, answer in pending:
                 try:
                     if queued.epoch != epoch:
                         settler, epoch, inspected_mm = Settler(), queued.epoch, 0.0
-                    if isinstance(queued.work, Stretch):
-                        yield Settled(epoch, inspected_mm, queued.arrived_s, skipped=queued.work)
+                    if not (queued.row and answer):
+                        yield replace(queued, inspected_mm=inspected_mm)
                         continue
-                    row, findings = queued.work[0], self._await(queued.work[1])
-                    picks = picks_from(settler.settle(row, findings.tiles))
-                    inspected_mm = row.decided_px * row.pixel.along_mm
-                    yield Settled(epoch, inspected_mm, queued.arrived_s, picks, len(row.lefts), findings.overflow)
+                    row, findings = queued.row, self._await(answer)
+                    stems_mm, inspected_mm = settler.settle(row, findings.tiles), row.decided_px * row.pixel.along_mm
+                    picks = picks_from(stems_mm)
+                    times_s = (*queued.times_s, self._answered_s, time.monotonic())
+                    yield Settled(epoch, queued.counter, times_s, row, None, inspected_mm, findings, stems_mm, picks)
                 finally:
                     self._queue.task_done()
         except BaseException:
@@ -108,7 +118,7 @@ class Pipeline:
             findings = answer().checked()
         except StemlineError as error:
             raise DetectorError(error) from error
-        self._awaited_s = math.inf
+        self._awaited_s, self._answered_s = math.inf, time.monotonic()
         if findings.overflow and not self._overflowed:
             self._overflowed = True
             log.warning("a tile has more candidates than fit, so stems may be missed; raise the threshold")
@@ -116,17 +126,34 @@ class Pipeline:
 
     def _read(self) -> None:
         try:
-            self.rows.feed(self._take)
+            self._feed()
         except Exception as error:
             self._failure = error
         finally:
             self._queue.put(None)
 
-    def _take(self, item: Item) -> None:
-        if isinstance(item, Drain):
-            self._shed_s = math.inf
-            self._queue.join()
-            self._shed_s = time.monotonic()
-            return
-        work = (item, self._detector.submit(item.strip, item.lefts)) if isinstance(item, Row) else item
-        self._queue.put(_Queued(work, self.rows.epoch, self.rows.arrived_s))
+    def _feed(self) -> None:
+        last: Arrival | None = None
+        try:
+            for last in sift(self.source, self._drain):
+                self._take(last)
+                if self._stop.is_set():
+                    return
+        finally:
+            if not isinstance(last, Halt):
+                self._take(Halt.PAUSE)
+
+    def _take(self, arrival: Arrival) -> None:
+        for item in self.rows.take(arrival):
+            stamp = self.rows.epoch, self.rows.counter, (self.rows.arrived_s, time.monotonic())
+            if isinstance(item, Row):
+                self._queue.put((Settled(*stamp, row=item), self._detector.submit(item.strip, item.lefts)))
+            else:
+                self._queue.put((Settled(*stamp, skipped=item), None))
+        if self._tap:
+            self._tap(arrival)
+
+    def _drain(self) -> None:
+        self._shed_s = math.inf
+        self._queue.join()
+        self._shed_s = time.monotonic()

@@ -1,20 +1,23 @@
-"""Tells the robot and Prometheus what is happening: picks as they settle, status ten times a second."""
+"""Tells the robot, the monitors and systemd what is happening: picks as they settle, status ten times a second."""
 
 import logging
 import math
 import time
 import uuid
-from collections.abc import Sequence
+from itertools import pairwise
 from threading import Event, Lock, Thread
 from typing import Self
 
 from stemline.belt.stretches import Stretch
 from stemline.calibration.cell import Cell
+from stemline.daemon.device import Loaded
 from stemline.daemon.pipeline import Pipeline, Settled
+from stemline.daemon.systemd import notify
 from stemline.errors import DetectorError
 from stemline.link.messages import PICK, STATUS, Messages
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
+from stemline.monitor.view import View
 from stemline.settings import RobotSettings
 from stemline.sources.position import Position
 from stemline.states import Condition, State
@@ -33,9 +36,10 @@ class Reporter:
     When the source loses the belt's position, it starts a new run.
     """
 
-    def __init__(self, publisher: Publisher, metrics: Metrics, cell: Cell, robot: RobotSettings) -> None:
+    def __init__(self, publisher: Publisher, metrics: Metrics, view: View, cell: Cell, robot: RobotSettings) -> None:
         self._publisher, self._metrics, self._cell, self._robot = publisher, metrics, cell, robot
-        self.messages = self._new_run("")
+        self.messages, self._view = self._new_run(""), view
+        metrics.subscribers.set_function(lambda: publisher.subscribers)
         self._lock = Lock()  # over all below, so that a status never claims belt whose picks are not out
         self._done = Event()
         self._heartbeat = Thread(target=self._beat, name="status", daemon=True)
@@ -43,7 +47,8 @@ class Reporter:
         self._labels: dict[str, str] = {}
         self._position = Position()
         self._state: State = "starting"
-        self._lines, self._late_s = 0, -math.inf
+        self._blocks, self._lines, self._late_s = 0, 0, -math.inf
+        self._refused = self._summary = ""
 
     def __enter__(self) -> Self:
         self._heartbeat.start()
@@ -52,15 +57,21 @@ class Reporter:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._done.set()
         self._heartbeat.join()
+        notify(STOPPING=1)
         if isinstance(error, DetectorError):
             self._status(Condition("detector_fault", str(error)))
         self._status(Condition("fault" if error else "stopped", str(error or "")))
 
-    def follow(self, pipeline: Pipeline, **labels: str) -> None:
-        self._pipeline, self._labels = pipeline, labels
-        self._metrics.run.info({"run": self.messages.run} | labels)
+    def follow(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
 
-    def report(self, settled: Settled, classes: Sequence[str]) -> None:
+    def name_model(self, loaded: Loaded, refused: str) -> None:
+        with self._lock:
+            self._labels, self._refused = {"device": loaded.device, "model": loaded.model.checksum[:12]}, refused
+            self._metrics.run.info({"run": self.messages.run} | self._labels)
+        self._metrics.refused.set(bool(refused))
+
+    def report(self, settled: Settled) -> None:
         assert self._pipeline is not None
         with self._lock:
             position = self._look()
@@ -73,7 +84,8 @@ class Reporter:
                 if live and position.scanned_mm - pick.along_mm >= self._robot.reach_mm:
                     self._skip(Stretch(pick.along_mm - 1, position.scanned_mm - self._robot.reach_mm + 1, "overload"))
                     continue
-                self._publisher.send(PICK, self.messages.pick(pick, classes, position.counter))
+                self._publisher.send(PICK, self.messages.pick(pick, settled.findings.classes, settled.counter))
+                self._metrics.score.observe(pick.score)
                 self._metrics.picks.inc()
                 travel_mm = (position.estimate_mm(time.monotonic()) or 0) - pick.along_mm
                 self._metrics.travel.observe(travel_mm / 1000)
@@ -81,10 +93,15 @@ class Reporter:
                     self._metrics.late.inc()
                     self._late_s = time.monotonic() if self._robot.decision_mm else self._late_s
             self.messages.inspected_mm = settled.inspected_mm
-        if settled.tiles:
-            self._metrics.latency.observe(time.monotonic() - settled.arrived_s)
+            run = self.messages.run
+        if settled.row:
+            times_s = (*settled.times_s, time.monotonic())
+            self._view.add(run, settled.row, settled.stems_mm, times_s[-1] - times_s[0])
+            self._metrics.latency.observe(times_s[-1] - times_s[0])
+            for stage, (from_s, to_s) in zip(self._metrics.stages, pairwise(times_s), strict=True):
+                stage.observe(to_s - from_s)
         self._metrics.tiles.inc(settled.tiles)
-        self._metrics.overflow.inc(settled.overflow)
+        self._metrics.overflow.inc(settled.findings.overflow)
         self._metrics.inspected.set(settled.inspected_mm / 1000)
 
     def _new_run(self, cause: str) -> Messages:
@@ -112,6 +129,8 @@ class Reporter:
             if condition.state == "running" and time.monotonic() - self._late_s < LATE_S:
                 condition = Condition("overloaded", "picks are later than robot.decision_mm")
             self._status(condition)
+            if self._pipeline and self._pipeline.is_progressing():
+                notify(WATCHDOG=1)
             if self._done.wait(STATUS_PERIOD_S - time.monotonic() % STATUS_PERIOD_S):
                 return
 
@@ -126,18 +145,26 @@ class Reporter:
             else:
                 log.warning("state: %s: %s", *condition)
             self._metrics.state.state(condition.state)
-        lines = self._pipeline.rows.lines if self._pipeline else 0
-        self._metrics.lines.inc(lines - self._lines)
+        refusal = self._refused and f"reload refused: {self._refused}"
+        if (summary := "; ".join(filter(None, (*condition, refusal)))) != self._summary:
+            notify(STATUS=summary)
+            self._summary = summary
         self._metrics.speed.set(position.speed_mm_s / 1000)
-        self._lines = lines
+        if self._pipeline:
+            blocks, lines = self._pipeline.rows.blocks, self._pipeline.rows.lines
+            self._metrics.blocks.inc(blocks - self._blocks)
+            self._metrics.lines.inc(lines - self._lines)
+            self._metrics.brightness.set(self._pipeline.source.check.level / 255)
+            self._blocks, self._lines = blocks, lines
 
     def _send_status(self, condition: Condition) -> None:
         position, decision = self._position, self._pipeline and self._pipeline.rows.decision
         belt_mm = None if condition.state == "camera_lost" else position.estimate_mm(time.monotonic())
         decision_mm = decision.distance_mm if decision else None
-        self._publisher.send(
-            STATUS,
-            self.messages.status(
-                condition, position.counter, position.scanned_mm, belt_mm, position.speed_mm_s, decision_mm
-            ),
+        status = self.messages.status(
+            condition, position.counter, position.scanned_mm, belt_mm, position.speed_mm_s, decision_mm
+        )
+        self._publisher.send(STATUS, status)
+        self._view.status = (
+            status | self._labels | {"subscribers": self._publisher.subscribers, "refused": self._refused}
         )

@@ -1,39 +1,72 @@
 """`stemline run`: the pipeline between a source and the robot."""
 
 import logging
-from contextlib import closing, suppress
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from threading import Event
 
-from stemline.calibration.cell import load_cell
-from stemline.daemon.device import load_detector
+from stemline.calibration.cell import Cell, load_cell
 from stemline.daemon.pipeline import Pipeline
+from stemline.daemon.reload import Reloading
 from stemline.daemon.reporter import Reporter
-from stemline.errors import StoppedError
+from stemline.daemon.systemd import notify
+from stemline.detect.model import Model
+from stemline.errors import SettingsError, StoppedError
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
+from stemline.monitor.server import Server
+from stemline.monitor.view import View
+from stemline.recording.format import Header
+from stemline.recording.writer import Recorder
 from stemline.settings import Settings
 from stemline.sources.choose import open_source
 from stemline.sources.source import paced
-from stemline.states import STATES
 
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, stop: Event) -> None:
-    """Returns when `stop` is set and the work in hand is published, or when the source ends."""
+def _recorder(settings: Settings, cell: Cell, model: Model) -> Recorder | None:
+    if (folder := settings.record.path) is None:
+        return None
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SettingsError(f"record.path {folder}: {nearest} is not a folder that can be written")
+    header = Header(
+        mm_per_px=cell.pixel.across_mm if cell.calibrated else None,
+        mm_per_line=cell.pixel.along_mm if cell.calibrated else settings.source.mm_per_line,
+        calibration=cell.calibration,
+        robot=settings.robot,
+        model=model.checksum,
+        score_threshold=model.card.score_threshold,
+    )
+    return Recorder(folder, settings.record.max_gb * 1e9, header)
+
+
+def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, metres: float | None = None) -> None:
+    """Returns when `stop` is set and the work in hand is published, after `metres` of belt, or when the source ends."""
+    settings, metrics, view = read_settings(), Metrics(), View()
     cell = load_cell(settings.source)
-    with (
-        closing(Publisher(settings.publish)) as publisher,
-        closing(Metrics(settings.metrics, STATES)) as metrics,
-        Reporter(publisher, metrics, cell, settings.robot) as reporter,
-    ):
-        log.info("run %s: picks on %s, metrics on %s", reporter.messages.run, publisher.address, metrics.url)
+    with suppress(StoppedError), ExitStack() as stack:
+        publisher = stack.enter_context(closing(Publisher(settings.publish)))
+        server = stack.enter_context(closing(Server(settings.metrics, metrics, view)))
+        reporter = stack.enter_context(Reporter(publisher, metrics, view, cell, settings.robot))
+        log.info("run %s: picks on %s, metrics on %smetrics", reporter.messages.run, publisher.address, server.url)
+        if settings.metrics.view != "off":
+            log.info("live view: %s", server.url)
         source = open_source(settings, cell, stop)
-        source = source if source.live else paced(source, settings.source.speed_m_s, stop)
-        with suppress(StoppedError), closing(source), load_detector(settings.detector, stop) as loaded:
-            card = loaded.model.card
-            pipeline = Pipeline(source, loaded.detector, card.mm_per_px, stop, settings.robot)
-            reporter.follow(pipeline, device=loaded.device, model=loaded.model.checksum[:12])
-            with closing(pipeline.run()) as rows:
-                for settled in rows:
-                    reporter.report(settled, card.classes)
+        source = stack.enter_context(closing(source if source.live else paced(source, settings.source.speed_m_s, stop)))
+        detector = Reloading(settings.detector, lambda: read_settings().detector, reload, stop, reporter.name_model)
+        model = stack.enter_context(detector).loaded.model
+        if recorder := _recorder(settings, cell, model):
+            stack.callback(recorder.close)
+            metrics.recording.set_function(lambda: recorder.is_on)
+        pipeline = Pipeline(
+            source, detector, model.card.mm_per_px, stop, settings.robot, recorder.offer if recorder else None
+        )
+        reporter.follow(pipeline)
+        notify(READY=1)
+        for settled in stack.enter_context(closing(pipeline.run())):
+            reporter.report(settled)
+            if metres and pipeline.rows.lines * cell.pixel.along_mm >= metres * 1000:
+                stop.set()

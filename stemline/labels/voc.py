@@ -1,10 +1,12 @@
 """Pascal VOC's XML, as labelImg writes it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from lxml import etree
+from lxml.builder import E
 
 from stemline.errors import StemlineError
 from stemline.labels.marks import LabelFile, Mark, Point, all_marks, clean_name, number, read_small
@@ -58,3 +60,18 @@ def read_voc(path: Path) -> LabelFile:
         size_px = number(root.findtext("size/width"), "width"), number(root.findtext("size/height"), "height")
     objects = enumerate(root.iterfind(".//object"), 1)
     return LabelFile(all_marks(partial(_mark, element, f"object {index}") for index, element in objects), size_px)
+
+
+def voc_xml(picture_name: str, size_px: tuple[int, int], marks: Iterable[Mark], origin: str) -> bytes:
+    """Boxes only: labelImg would drop the ends, or leave them behind when a box is moved."""
+    width, height = size_px
+    size = E.size(E.width(str(width)), E.height(str(height)), E.depth("3"))
+    root = E.annotation(E.filename(picture_name), E.source(E.database(origin)), size, E.segmented("0"))
+    for mark in marks:
+        left, top = (max(round(at), 0) + 1 for at in mark.low)
+        right, bottom = (min(round(at), side) for at, side in zip(mark.high, size_px, strict=True))
+        if left < right and top < bottom:
+            edges = zip(("xmin", "ymin", "xmax", "ymax"), (left, top, right, bottom), strict=True)
+            box = E.bndbox(*(E(key, str(at)) for key, at in edges))
+            root.append(E.object(E.name(mark.name), E.difficult(str(int(mark.difficult))), box))
+    return etree.tostring(root, encoding="utf-8", pretty_print=True)

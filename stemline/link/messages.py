@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stemline.belt.odometer import Counter
+from stemline.belt.counter import Counter
 from stemline.belt.settle import Pick
 from stemline.belt.stretches import Stretches
 from stemline.calibration.cell import Cell

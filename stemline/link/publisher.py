@@ -6,6 +6,7 @@ from threading import Event, Thread
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils.monitor import recv_monitor_message
 
 from stemline.errors import StemlineError
 from stemline.link.keys import Keyring
@@ -41,6 +42,11 @@ class Publisher:
                     guard.configure_curve_callback("stemline", self._keyring)
             self._socket = stack.enter_context(context.socket(zmq.PUB))
             self._socket.setsockopt(zmq.LINGER, LINGER_MS)
+            self._peers: set[int] = set()
+            self._comings = stack.enter_context(
+                self._socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+            )
+            stack.callback(self._socket.disable_monitor)
             self.address = self._bind(self._socket, port, f"publish.address {settings.address}")
             requests = stack.enter_context(context.socket(zmq.ROUTER))
             requests.setsockopt(zmq.LINGER, 0)
@@ -52,6 +58,10 @@ class Publisher:
             stack.callback(server.join)
             stack.callback(done.set)
             self.close = stack.pop_all().close
+
+    @property
+    def subscribers(self) -> int:
+        return len(self._peers)
 
     def send(self, topic: str, message: Message) -> None:
         extra = {"fetch_port": self.fetch_port} if topic == STATUS else {}
@@ -76,6 +86,9 @@ class Publisher:
 
     def _serve(self, requests: zmq.Socket[bytes], done: Event) -> None:
         while not done.wait(ANSWER_PAUSE_S):
+            while self._comings.poll(0):
+                event = recv_monitor_message(self._comings)
+                (self._peers.add if event["event"] == zmq.EVENT_ACCEPTED else self._peers.discard)(event["value"])
             if requests.poll(100):
                 frames = requests.recv_multipart()
                 # A REQ socket ends its envelope with an empty frame, after at most an id of its own.

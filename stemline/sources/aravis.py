@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 
 from stemline.belt.blocks import Block
-from stemline.belt.odometer import Counter, Frame
+from stemline.belt.counter import Counter
+from stemline.belt.odometer import Frame
 from stemline.errors import SettingsError, StemlineError
 from stemline.settings import Settings
 from stemline.sources.scan import Form

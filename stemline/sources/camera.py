@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.1
 RETRY_S = 0.5
+LONGEST_ATTEMPT_S = 120
+"""Aravis gives up on an absent camera, and the resolver on its name, well within this."""
 MAX_WAITING_BYTES, MAX_WAITING_BLOCKS = 256 << 20, 4096
 """Past either, blocks are dropped; the pipeline then meets a gap."""
 
@@ -37,6 +39,7 @@ class Camera(Source):
         self._thread = Thread(target=self._run, name="camera", daemon=True)
         self._scan: Scan | None = None
         self._lost = ""
+        self._asked_s = self._tried_s = time.monotonic()
         self.knows_rest = False  # whether its position is exact while the belt stands between two blocks
 
     def condition(self) -> Condition:
@@ -46,10 +49,15 @@ class Camera(Source):
             return Condition("camera_lost", f"camera {self._settings.source.address} does not answer")
         return self._scan.condition if self._scan else Condition("starting")
 
+    def is_turning(self) -> bool:
+        now_s = time.monotonic()
+        return now_s - self._asked_s < SILENCE_S and now_s - max(self._tried_s, self._heard_s or 0) < LONGEST_ATTEMPT_S
+
     def arrivals(self) -> Iterator[Arrival]:
         self._heard_s = time.monotonic()
         self._thread.start()
         while not self._stop.is_set():
+            self._asked_s = time.monotonic()
             try:
                 arrival = self._queue.get(timeout=TICK_S)
             except Empty:
@@ -72,6 +80,7 @@ class Camera(Source):
     def _run(self) -> None:
         try:
             while not self._closed.is_set():
+                self._tried_s = time.monotonic()
                 try:
                     self._connect()
                 except (CameraLostError, SettingsError) as error:
@@ -107,7 +116,7 @@ class Camera(Source):
         if self._scan:
             self._put(self._scan.reconnected(self._heard_s))
         else:
-            self._scan = Scan(form, self.cell.pixel.along_mm, self._tracker, self._heard_s)
+            self._scan = Scan(form, self.cell.pixel.along_mm, self._tracker, self.check, self._heard_s)
             self._queue.put(form.delivery)
         self._lost, self.knows_rest = "", bool(connection.count_feature or (form.counter and form.free_running))
         while not self._closed.is_set():

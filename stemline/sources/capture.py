@@ -50,7 +50,7 @@ def capture(
                     parts.append(prepare(arrival.pixels))
                     if (lines := lines + len(arrival.pixels)) >= most_lines:
                         return Capture(np.concatenate(parts), None)
-                elif arrival is Halt.BELT_STOPPED and until_stop and parts:
+                elif arrival is Halt.PAUSE and until_stop and parts:
                     exact = isinstance(source, Camera) and source.knows_rest
                     rest_line = (source.position.belt_mm or 0) / cell.pixel.along_mm - first[1]
                     return Capture(np.concatenate(parts), rest_line if exact else None)

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field, replace
 
-from stemline.belt.odometer import Counter
+from stemline.belt.counter import Counter
 
 SPEED_WINDOW_S = 0.5
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from stemline.arrays import Image
-from stemline.belt.blocks import Arrival, Delivery, Flaw, Halt, layout
+from stemline.belt.blocks import Arrival, Delivery, Flaw, Halt, Skip, layout
+from stemline.belt.counter import Counter
 from stemline.belt.encoder import EncoderOdometer
-from stemline.belt.odometer import Counter, Frame, Odometer
+from stemline.belt.odometer import Frame, Odometer
 from stemline.belt.picture import PictureCheck, is_still
 from stemline.sources.position import Tracker
 from stemline.states import RUNNING, Condition
@@ -39,14 +40,14 @@ class Form:
 
 
 class Scan:
-    def __init__(self, form: Form, mm_per_line: float, tracker: Tracker, now_s: float) -> None:
+    def __init__(self, form: Form, mm_per_line: float, tracker: Tracker, check: PictureCheck, now_s: float) -> None:
         self.form, self._mm_per_line, self._tracker = form, mm_per_line, tracker
         self._odometer = (
             EncoderOdometer(form.block_lines, mm_per_line, form.counter, form.at_last_line, form.free_running)
             if form.counter
             else Odometer(form.block_lines, mm_per_line)
         )
-        self._check = PictureCheck(noisy=True)
+        self._check = check
         self._before: Image | None = None
         self._flaw: Flaw | None = None
         self._moved_s = self._sent_s = self._whole_s = now_s
@@ -89,7 +90,9 @@ class Scan:
 
     def lost(self) -> list[Arrival]:
         self._tracker.rest(known=False)
-        return [Halt.CAMERA_LOST]
+        return [
+            Skip(self._odometer.epoch, self._tracker.position.scanned_mm, "camera")
+        ]  # what is in hand is seconds old
 
     def reconnected(self, now_s: float) -> list[Arrival]:
         self._odometer.reconnect()
@@ -114,7 +117,7 @@ class Scan:
         if not self._stopped:
             return []
         held: list[Arrival] = [replace(block, arrived_s=now_s) for block in odometer.halt()]
-        return [*held, Halt.BELT_STOPPED] if held or not was_stopped else []
+        return [*held, Halt.PAUSE] if held or not was_stopped else []
 
     def _condition(self, silent: bool, behind_mm: float) -> Condition:
         unsent = self._odometer.line - self._sent_line > UNSENT_BLOCKS * self.form.block_lines

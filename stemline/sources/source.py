@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from threading import Event
 
-from stemline.belt.blocks import Arrival, Block, Flaw
+from stemline.belt.blocks import Arrival, Block, Flaw, Halt
 from stemline.belt.picture import PictureCheck
 from stemline.calibration.cell import Cell
 from stemline.sources.position import Position, Tracker
@@ -23,6 +23,7 @@ class Source:
     def __init__(self, blocks: Iterable[Block], cell: Cell) -> None:
         self.blocks, self.cell = blocks, cell
         self._tracker = Tracker()
+        self.check = PictureCheck(noisy=self.live)
         self._flaw: Flaw | None = None
         self._heard_s: float | None = None
 
@@ -35,15 +36,20 @@ class Source:
             return Condition("stalled", f"the source has not answered for {SILENCE_S:g} s")
         return Condition("picture_unusable", self._flaw) if self._flaw else RUNNING
 
+    def is_turning(self) -> bool:
+        """Whether every loop that serves the arrivals is still going round."""
+        return self.condition().state != "stalled"
+
     def arrivals(self) -> Iterator[Arrival]:
-        check, line, self._heard_s = PictureCheck(noisy=False), 0, time.monotonic()
+        line, self._heard_s = 0, time.monotonic()
         for block in self.blocks:
             if line == 0:
                 self.cell.calibration.admit(block.pixels.shape[1], block.pixels.ndim == 2)
-            self._heard_s, self._flaw = time.monotonic(), check.flaw(block.pixels)
+            self._heard_s, self._flaw = time.monotonic(), self.check.flaw(block.pixels)
             start, line = line, line + len(block.pixels)
             self._tracker.see(line * self.cell.pixel.along_mm, self._heard_s, self.position.counter)
             yield Block(block.pixels, block.name, start, flaw=self._flaw, arrived_s=self._heard_s)
+        yield Halt.END
 
     def discard(self) -> None:
         """Drops the blocks that are waiting."""

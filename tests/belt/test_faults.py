@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.counter import Counter
 from stemline.belt.detections import Detections
-from stemline.belt.odometer import Counter, Frame
+from stemline.belt.odometer import Frame
 from stemline.calibration.cell import Cell
 from stemline.daemon.pipeline import Pipeline
 from stemline.settings import RobotSettings
@@ -45,7 +46,7 @@ class Faulty(Source):
     def __init__(self, form, lines, sends, start_line, rng):
         super().__init__((), Cell(PixelSize(MM, MM)))
         self.form, self.runs, self.rng = form, travel(lines, sends, rng), rng
-        self.scan = Scan(form, MM, self._tracker, 0)
+        self.scan = Scan(form, MM, self._tracker, self.check, 0)
         self.scan._odometer.line = start_line
         self.newest = []
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import time
 
 import cv2
@@ -11,7 +12,7 @@ import pytest
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from tests.support.belts import write_blocks
-from tests.support.processes import COMMAND, json_lines, refusal, stemline
+from tests.support.processes import COMMAND, PATIENCE_S, eventually, json_lines, refusal, stemline
 
 MM, LINES, WIDTH, BLOCKS = 1.5, 64, 512, 80
 BLOCK_MM, BELT_MM = LINES * MM, BLOCKS * LINES * MM
@@ -90,7 +91,7 @@ def test_lost_packets_and_a_restart_spoil_only_what_is_reported(cell, belt, tmp_
 def test_an_encoder_keeps_the_position_through_its_wrap_a_reversal_and_a_pulled_cable(cell, belt, tmp_path):
     first_count = (1 << 32) - 3000
     cell.plug_in(belt[..., ::-1], LINES, format="RGB8", counts_per_line=3, first_count=first_count, overrun_lines=20)
-    cell.serve(f"{SCALE}[encoder]\ncounts_per_line = 3")
+    cell.serve(f'{SCALE}[encoder]\ncounts_per_line = 3\n[record]\npath = "recording"')
     cell.send(0, 25)
     stopped = cell.status(state="belt_stopped", inspected_mm=25 * BLOCK_MM - 120)
     assert stopped | {"has_encoder": True, "belt_mm": 25 * BLOCK_MM + 30, "counts_per_mm": 2} == stopped
@@ -110,6 +111,28 @@ def test_an_encoder_keeps_the_position_through_its_wrap_a_reversal_and_a_pulled_
     for pick in cell.picks:
         assert pick["encoder_count"] == (first_count + round(pick["pose_belt_mm"] * 2)) % (1 << 32)
         assert pick["pose_belt_mm"] == pytest.approx(pick["grip_along_mm"], abs=0.26)
+    cell.daemon.terminate()
+    cell.daemon.wait()
+    recorded = json_lines(stemline("replay", tmp_path / "recording"))
+    assert [pick | {"run": last["run"], "id": ""} for pick in recorded] == [
+        {key: pick[key] for key in recorded[0]} | {"id": ""} for pick in cell.picks
+    ]
+
+
+def test_a_stopped_belt_and_an_unplugged_camera_both_feed_the_watchdog(cell, belt, tmp_path_factory, monkeypatch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(address := str(tmp_path_factory.mktemp("n") / "s"))
+        manager.settimeout(5)
+        monkeypatch.setenv("NOTIFY_SOCKET", address)
+        cell.plug_in(belt[:LINES], LINES)
+        assert "but sent none" in cell.run(*COMMAND, "doctor", "--config", cell.settings(SCALE)).stdout
+        cell.serve()
+        for state in (b"STATUS=belt_stopped", b"STATUS=camera_lost"):
+            manager.settimeout(PATIENCE_S)
+            eventually(lambda state=state: manager.recv(4096).startswith(state))
+            manager.settimeout(5)
+            assert [manager.recv(4096) for _ in range(20)].count(b"WATCHDOG=1") >= 17
+            cell.camera.kill()
 
 
 def test_a_dead_lamp_and_a_frozen_bayer_picture_are_told_from_an_empty_belt(cell, belt, tmp_path):

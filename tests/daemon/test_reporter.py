@@ -4,12 +4,14 @@ import json
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import count, repeat
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import zmq
+from prometheus_client import generate_latest
 
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import Findings
@@ -20,26 +22,26 @@ from stemline.daemon.reporter import Reporter
 from stemline.errors import DetectorError
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
+from stemline.monitor.view import View
 from stemline.settings import load_settings
 from stemline.sources import camera
 from stemline.sources.scan import Form
-from stemline.states import STATES
 from tests.support.belts import PerfectDetector, cut, numbered, source_of, stem, stems
-from tests.support.processes import PATIENCE_S, fetch
+from tests.support.processes import PATIENCE_S
 
 
 @contextmanager
 def serving(source, detector, stop, **robot):
     settings, heard = load_settings(robot=robot), {b"pick": [], b"status": []}
-    pipeline = Pipeline(source, detector, 1.5, stop, settings.robot)
+    pipeline, metrics = Pipeline(source, detector, 1.5, stop, settings.robot), Metrics()
 
     def serve():
-        with suppress(DetectorError), Reporter(publisher, metrics, source.cell, settings.robot) as reporter:
+        with suppress(DetectorError), Reporter(publisher, metrics, View(), source.cell, settings.robot) as reporter:
             socket.poll(PATIENCE_S * 1000)
             subscribed.set()
             reporter.follow(pipeline)
             for settled in pipeline.run():
-                reporter.report(settled, ["stem"])
+                reporter.report(replace(settled, findings=replace(settled.findings, classes=["stem"])))
 
     def until(wanted):
         deadline = time.monotonic() + PATIENCE_S
@@ -52,7 +54,6 @@ def serving(source, detector, stop, **robot):
 
     with (
         closing(Publisher(settings.publish)) as publisher,
-        closing(Metrics(settings.metrics, STATES)) as metrics,
         closing(source),
         zmq.Context() as context,
         context.socket(zmq.SUB) as socket,
@@ -63,7 +64,9 @@ def serving(source, detector, stop, **robot):
         (worker := threading.Thread(target=serve, daemon=True)).start()
         subscribed.wait()
         try:
-            yield SimpleNamespace(until=until, picks=heard[b"pick"], metrics=lambda: fetch(metrics.url))
+            yield SimpleNamespace(
+                until=until, picks=heard[b"pick"], metrics=lambda: generate_latest(metrics.registry).decode()
+            )
         finally:
             stop.set()
             worker.join(PATIENCE_S)

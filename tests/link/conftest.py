@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from stemline.belt.blocks import PixelSize
-from stemline.belt.odometer import Counter
+from stemline.belt.counter import Counter
 from stemline.belt.settle import Pick
 from stemline.calibration.cell import Cell
 from stemline.link.messages import PICK, STATUS, Messages

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from stemline.belt.blocks import Block, Flaw
-from stemline.belt.odometer import Counter, Frame
+from stemline.belt.counter import Counter
+from stemline.belt.odometer import Frame
 from stemline.belt.picture import PictureCheck
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
@@ -27,7 +28,7 @@ class Rig:
 
     def __init__(self, **form):
         self.tracker, self.now_s, self.id, self.placed = Tracker(), 0, 0, []
-        self.scan = Scan(Form(512, 64, True, **form), 1, self.tracker, 0)
+        self.scan = Scan(Form(512, 64, True, **form), 1, self.tracker, PictureCheck(noisy=True), 0)
 
     def send(self, count=None, pixels=None, ids=1, after_s=0.1, clock_s=None):
         self.now_s, self.id = self.now_s + after_s, self.id + ids

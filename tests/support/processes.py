@@ -2,13 +2,16 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 COMMAND = [sys.executable, "-m", "stemline"]
 PATIENCE_S = 60
+ROOT = Path(__file__).parent.parent.parent
 
 
 def stemline(*arguments, **options):
@@ -43,11 +46,29 @@ def fetch(url):
 
 
 class Daemon:
-    def __init__(self, log_path, *arguments):
+    def __init__(self, log_path, *arguments, command=COMMAND, **options):
         self.log_path = log_path
         with log_path.open("w") as log:
-            self.process = subprocess.Popen([*COMMAND, "run", *map(str, arguments)], stderr=log)
+            self.process = subprocess.Popen([*command, *map(str, arguments)], stderr=log, **options)
+
+    def logs(self, text):
+        eventually(lambda: text in self.log_path.read_text() or self.process.poll() is not None)
+        assert text in self.log_path.read_text()
 
     def wait_until_bound(self):
         bound = eventually(lambda: re.search(r"picks on (\S+), metrics on (\S+)", self.log_path.read_text()))
         self.address, self.metrics_url = bound.groups()
+
+
+def receive_until(subscriber, done):
+    received = {"pick": [], "status": []}
+    while True:
+        topic, body = subscriber.recv_multipart()
+        received[topic.decode()].append(message := json.loads(body))
+        if done(message):
+            return received
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

@@ -1,0 +1,148 @@
+# promtool test rules alerts-test.yml. In each test, line a has the fault and line b does not.
+rule_files:
+  - alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="stemline", instance="a"}', values: "1 1 0x20"}
+      - {series: 'up{job="stemline", instance="b"}', values: "1x20"}
+    alert_rule_test:
+      - alertname: StemlineDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: critical}
+            exp_annotations:
+              summary: "Stemline does not answer"
+              description: Read its journal, and run stemline doctor.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_state{job="stemline", instance="a", stemline_state="camera_lost"}', values: "0 0 1x20"}
+      - {series: 'stemline_state{job="stemline", instance="b", stemline_state="camera_lost"}', values: "0x20"}
+      - {series: 'stemline_state{job="stemline", instance="a", stemline_state="belt_stopped"}', values: "0x20"}
+      - {series: 'stemline_state{job="stemline", instance="b", stemline_state="belt_stopped"}', values: "1x20"}
+    alert_rule_test:
+      - alertname: StemlineNotLooking
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: critical, stemline_state: camera_lost}
+            exp_annotations:
+              summary: "The state is camera_lost"
+              description: The live view gives the cause and what to do.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_not_inspected_meters_total{job="stemline", instance="a", cause="camera"}', values: "0+6x20"}
+      - {series: 'stemline_not_inspected_meters_total{job="stemline", instance="b", cause="camera"}', values: "0+0.1x20"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="a"}', values: "2x20"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="b"}', values: "2x20"}
+    alert_rule_test:
+      - alertname: StemlineSkippingBelt
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning, cause: camera}
+            exp_annotations:
+              summary: "Over 1% of the belt is not inspected, because of the camera"
+              description: Run stemline doctor.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_late_picks_total{job="stemline", instance="a"}', values: "0+30x20"}
+      - {series: 'stemline_late_picks_total{job="stemline", instance="b"}', values: "0+1x20"}
+      - {series: 'stemline_picks_total{job="stemline", instance="a"}', values: "0+600x20"}
+      - {series: 'stemline_picks_total{job="stemline", instance="b"}', values: "0+600x20"}
+    alert_rule_test:
+      - alertname: StemlineLatePicks
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "Over 1% of picks are later than the decision distance"
+              description: Free the machine, or lengthen robot.decision_mm.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_subscribers{job="stemline", instance="a"}', values: "0x20"}
+      - {series: 'stemline_subscribers{job="stemline", instance="b"}', values: "0x20"}
+      - {series: 'stemline_picks_total{job="stemline", instance="a"}', values: "0+600x20"}
+      - {series: 'stemline_picks_total{job="stemline", instance="b"}', values: "5x20"}
+    alert_rule_test:
+      - alertname: StemlineNoSubscriber
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: critical}
+            exp_annotations:
+              summary: "Nobody receives the picks"
+              description: Check the robot and its link.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_picks_total{job="stemline", instance="a"}', values: "5x40"}
+      - {series: 'stemline_picks_total{job="stemline", instance="b"}', values: "5x40"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="a"}', values: "2x40"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="b"}', values: "0x40"}
+    alert_rule_test:
+      - alertname: StemlineNoPicks
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "The belt runs, but no stem is found"
+              description: If it carries leaves, check the focus and the model.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_positions_lost_total{job="stemline", instance="a"}', values: "0x5 1x10"}
+      - {series: 'stemline_positions_lost_total{job="stemline", instance="b"}', values: "1x20"}
+    alert_rule_test:
+      - alertname: StemlinePositionLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "The belt's position was lost"
+              description: The journal gives the cause.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_pick_score_sum{job="stemline", instance="a"}', values: "0+90x600 54070+70x120"}
+      - {series: 'stemline_pick_score_sum{job="stemline", instance="b"}', values: "0+90x720"}
+      - {series: 'stemline_pick_score_count{job="stemline", instance="a"}', values: "0+100x720"}
+      - {series: 'stemline_pick_score_count{job="stemline", instance="b"}', values: "0+100x720"}
+    alert_rule_test:
+      - alertname: StemlineScoreDrift
+        eval_time: 11h50m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "The model is less sure than in the past week"
+              description: Check the lens and the lamp; if the leaves have changed, record and train.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_brightness_ratio{job="stemline", instance="a"}', values: "0.8x600 0.5x120"}
+      - {series: 'stemline_brightness_ratio{job="stemline", instance="b"}', values: "0.8x720"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="a"}', values: "2x720"}
+      - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="b"}', values: "2x720"}
+    alert_rule_test:
+      - alertname: StemlineBrightnessDrift
+        eval_time: 11h50m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "The picture's brightness is 20% from the past week's"
+              description: Clean the lens, check the lamp, and calibrate the flat field again.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_reload_refused{job="stemline", instance="a"}', values: "0 1x20"}
+      - {series: 'stemline_reload_refused{job="stemline", instance="b"}', values: "0x20"}
+    alert_rule_test:
+      - alertname: StemlineReloadRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: warning}
+            exp_annotations:
+              summary: "A new model was refused, and the old one goes on"
+              description: Mend it before the next restart; systemctl status gives the cause.

@@ -1,0 +1,87 @@
+groups:
+  - name: stemline
+    rules:
+      - alert: StemlineDown
+        expr: up{job="stemline"} == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Stemline does not answer"
+          description: Read its journal, and run stemline doctor.
+
+      - alert: StemlineNotLooking
+        expr: avg_over_time(stemline_state{stemline_state!~"starting|running|belt_stopped|stopped"}[1m]) > 0.5
+        labels: {severity: critical}
+        annotations:
+          summary: "The state is {{ $labels.stemline_state }}"
+          description: The live view gives the cause and what to do.
+
+      - alert: StemlineSkippingBelt
+        expr: >
+          rate(stemline_not_inspected_meters_total[10m])
+          > 0.01 * ignoring (cause) group_left avg_over_time(stemline_belt_speed_meters_per_second[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the belt is not inspected, because of the {{ $labels.cause }}"
+          description: Run stemline doctor.
+
+      - alert: StemlineLatePicks
+        expr: rate(stemline_late_picks_total[10m]) > 0.01 * rate(stemline_picks_total[10m])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of picks are later than the decision distance"
+          description: Free the machine, or lengthen robot.decision_mm.
+
+      - alert: StemlineNoSubscriber
+        expr: stemline_subscribers == 0 and rate(stemline_picks_total[5m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody receives the picks"
+          description: Check the robot and its link.
+
+      - alert: StemlineNoPicks
+        expr: >
+          increase(stemline_picks_total[15m]) == 0
+          and avg_over_time(stemline_belt_speed_meters_per_second[15m]) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The belt runs, but no stem is found"
+          description: If it carries leaves, check the focus and the model.
+
+      - alert: StemlinePositionLost
+        expr: increase(stemline_positions_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The belt's position was lost"
+          description: The journal gives the cause.
+
+      - alert: StemlineScoreDrift
+        expr: >
+          rate(stemline_pick_score_sum[1h]) / rate(stemline_pick_score_count[1h])
+          < rate(stemline_pick_score_sum[7d]) / rate(stemline_pick_score_count[7d]) - 0.05
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model is less sure than in the past week"
+          description: Check the lens and the lamp; if the leaves have changed, record and train.
+
+      - alert: StemlineBrightnessDrift
+        expr: >
+          abs(avg_over_time(stemline_brightness_ratio[1h]) / avg_over_time(stemline_brightness_ratio[7d]) - 1) > 0.2
+          and avg_over_time(stemline_belt_speed_meters_per_second[1h]) > 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The picture's brightness is 20% from the past week's"
+          description: Clean the lens, check the lamp, and calibrate the flat field again.
+
+      - alert: StemlineReloadRefused
+        expr: stemline_reload_refused == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A new model was refused, and the old one goes on"
+          description: Mend it before the next restart; systemctl status gives the cause.

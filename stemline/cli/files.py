@@ -1,0 +1,26 @@
+"""`stemline files`."""
+
+import logging
+from argparse import Namespace
+from pathlib import Path
+
+from stemline.atomic import write_atomically
+
+log = logging.getLogger(__name__)
+
+PACKAGE = Path(__file__).parent.parent
+FOLDERS = ("configs", "examples", "systemd")
+
+
+def main(args: Namespace) -> None:
+    root = (
+        shipped if (shipped := PACKAGE / "shipped").is_dir() else PACKAGE.parent
+    )  # a wheel's copy, or the clone's own
+    for path in sorted(path for folder in FOLDERS for path in (root / folder).rglob("*.*") if path.suffix != ".pyc"):
+        copy = args.folder / path.relative_to(root)
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(copy, path.read_bytes())
+            print(copy)
+        elif copy.read_bytes() != path.read_bytes():
+            log.warning("%s differs from this release's, and is kept", copy)

@@ -1,0 +1,1 @@
+"""Belt saved as the pipeline saw it, and tiles from it to label."""

@@ -1,0 +1,70 @@
+"""Chooses the tiles that a model is least sure of, and writes them with its guesses for a person to correct."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+
+from stemline.arrays import Image
+from stemline.belt.detections import Detections
+from stemline.belt.stitch import Row
+from stemline.belt.tiling import TILE_PX
+from stemline.detect.card import Card
+from stemline.labels.marks import Mark
+from stemline.labels.voc import voc_xml
+
+FAINTEST_SCORE = 0.1
+"""The detector must report findings from this score on."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Tile:
+    doubt: float
+    run: str
+    corner_px: tuple[int, int]
+    picture: Image
+    guesses: Detections
+
+    def overlaps(self, run: str, corner_px: tuple[int, int]) -> bool:
+        return run == self.run and all(abs(a - b) < TILE_PX for a, b in zip(corner_px, self.corner_px, strict=True))
+
+
+class DoubtfulTiles:
+    """No two overlap, so that no stem can be both trained and tested on."""
+
+    def __init__(self, card: Card, count: int) -> None:
+        self._card, self._count = card, count
+        self._kept: list[_Tile] = []  # the most doubtful first
+
+    def consider(self, run: str, row: Row, tiles: list[Detections]) -> None:
+        threshold = self._card.score_threshold
+        for left, found in zip(row.lefts, tiles, strict=True):
+            # A finding is wholly in doubt at the threshold, and not at all at 0 or 1.
+            doubt = float((np.interp(found.score, (0, threshold, 1), (0, 1, 0)) ** 2).sum())
+            if len(self._kept) == self._count and doubt <= self._kept[-1].doubt:
+                continue
+            rivals = [tile for tile in self._kept if tile.overlaps(run, (left, row.top_px))]
+            if all(doubt > rival.doubt for rival in rivals):
+                picture = row.strip[:, left : left + TILE_PX].copy()
+                tile = _Tile(doubt, run, (left, row.top_px), picture, found[found.score >= threshold])
+                kept = [tile, *(each for each in self._kept if each not in rivals)]
+                self._kept = sorted(kept, key=lambda each: -each.doubt)[: self._count]
+
+    def write(self, folder: Path) -> int:
+        """Makes the folder, whole or not at all."""
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".tiles", dir=folder.parent) as parent:
+            (partial := Path(parent, "tiles")).mkdir()
+            for rank, tile in enumerate(self._kept, 1):
+                left_mm, top_mm = (round(at * self._card.mm_per_px) for at in tile.corner_px)
+                picture = partial / f"{rank:04}-along{top_mm}-across{left_mm}.png"
+                picture.write_bytes(cv2.imencode(".png", tile.picture)[1].tobytes())
+                boxes = zip(tile.guesses.xyxy.tolist(), tile.guesses.class_index.tolist(), strict=True)
+                marks = [Mark(self._card.classes[index], (x0, y0), (x1, y1)) for (x0, y0, x1, y1), index in boxes]
+                picture.with_suffix(".xml").write_bytes(
+                    voc_xml(picture.name, (TILE_PX, TILE_PX), marks, "model-labelled by Stemline")
+                )
+            partial.rename(folder)
+        return len(self._kept)

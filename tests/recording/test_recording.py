@@ -1,0 +1,131 @@
+import resource
+import shutil
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from stemline.belt.blocks import Block
+from stemline.calibration.file import Calibration
+from stemline.errors import StemlineError
+from stemline.recording import writer
+from stemline.recording.format import Header
+from stemline.recording.reader import open_takes, take_paths
+from stemline.settings import RobotSettings, load_settings
+from tests.support.processes import PATIENCE_S, ROOT, fetch, json_lines, receive_until, stemline
+
+HEADER = Header(
+    mm_per_px=1, mm_per_line=1, calibration=Calibration(), robot=RobotSettings(), model="", score_threshold=0.5
+)
+BLOCKS = [Block(np.full((4, 100, 3), index, np.uint8), "", 4 * index) for index in range(10)]
+NARROW = "[simulator]\nwidth_px = 800\nleaves_per_metre = 8\nblock_lines = 64\n[source]\nspeed_m_s = 3\n"
+
+
+def record(folder, max_bytes=1e9):
+    recorder = writer.Recorder(folder, max_bytes, HEADER)
+    for block in BLOCKS:
+        recorder.offer(block)
+    recorder.close()
+
+
+def played(folder):
+    return [block.line // 4 for take in open_takes(take_paths(folder), load_settings()) for block in take.arrivals()]
+
+
+def without(picks, *keys):
+    return [
+        {key: value for key, value in pick.items() if key not in ("id", "run", "sent_unix_s", *keys)} for pick in picks
+    ]
+
+
+def test_a_killed_recording_replays_the_live_picks_under_the_live_settings(start, subscribe, tmp_path):
+    daemon = start(NARROW + "[robot]\ndecision_mm = 250\nreach_mm = 2000", "record", tmp_path / "belt")
+    live = receive_until(subscribe(daemon.address), lambda message: message.get("inspected_mm", 0) > 5000)["pick"]
+    daemon.process.kill()
+    daemon.process.wait()
+    replayed = json_lines(stemline("replay", tmp_path / "belt"))
+    live = [pick for pick in live if pick["along_mm"] < 3000]
+    assert len(live) > 5
+    assert without(replayed[live[0]["seq"] - 1 : live[-1]["seq"]]) == without(live)
+
+
+def test_a_disk_that_refuses_a_write_stops_the_recording_and_not_the_picks(start, subscribe, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6_000_000,) * 2)
+
+    daemon = start(NARROW, "record", tmp_path / "belt", preexec_fn=limit)
+    daemon.logs("has stopped, and picks go on")
+    receive_until(subscribe(daemon.address), lambda message: message.get("along_mm", 0) > 4000)
+    assert "stemline_recording 0" in fetch(daemon.metrics_url)
+    result = stemline("replay", tmp_path / "belt")
+    assert json_lines(result)
+    assert "WARNING" not in result.stderr
+
+
+def test_the_cap_counts_every_take_and_none_is_replaced(tmp_path, caplog):
+    for _ in range(3):
+        record(tmp_path, 24_000)
+    assert played(tmp_path) == [*range(10), *range(7)]
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 24_000
+    assert "reached its cap" in caplog.text
+
+
+def test_a_nearly_full_disk_is_left_alone(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**12, free=10**9))
+    record(tmp_path)
+    assert "nearly full" in caplog.text
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_disk_that_hangs_costs_bounded_memory_and_no_waiting(tmp_path, monkeypatch):
+    freed, usage = threading.Event(), shutil.disk_usage
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: freed.wait(PATIENCE_S) and usage(path))
+    monkeypatch.setattr(writer, "MAX_WAITING_BYTES", 3000)
+    recorder = writer.Recorder(tmp_path, 1e9, HEADER)
+    for block in BLOCKS:
+        recorder.offer(block)
+    freed.set()
+    recorder.close()
+    assert played(tmp_path) == [0, 1, 2]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+@given(st.integers(0, 14_000))
+def test_a_take_cut_anywhere_plays_to_there_and_a_changed_byte_never_passes(tmp_path, at):
+    if not (tmp_path / "0001.belt").exists():
+        record(tmp_path)
+    whole, other = (tmp_path / "0001.belt").read_bytes(), tmp_path / "other.belt"
+    other.write_bytes(whole[:at])
+    assert played(other) == list(range(len(played(other))))
+    assert len(played(other)) >= at // 1400 - 1
+    other.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+    try:
+        assert len(played(other)) < 10
+    except StemlineError as error:
+        assert str(other) in str(error)  # noqa: PT017 (a changed length may look like a cut)
+
+
+def test_a_later_format_is_named(tmp_path):
+    (tmp_path / "0001.belt").write_bytes(b"stemline recording 2\n")
+    with pytest.raises(StemlineError, match="later format"):
+        played(tmp_path)
+
+
+def test_a_recording_of_format_1_opens_whole():
+    (take,) = open_takes([ROOT / "tests/data/format-1.belt"], load_settings())
+    assert (take.cell.pixel.along_mm, take.robot.decision_mm, take.cell.calibration.robot.origin_mm) == (
+        0.6,
+        250,
+        (1, 2, 3),
+    )
+    delivery, block, pause, skip, dark, end = take.arrivals()
+    assert (delivery.held_lines, pause, skip.cause, end) == (4, "pause", "overload", "end")
+    assert (block.pixels.tolist(), block.counter.nearest(2), dark.flaw.name, dark.epoch) == (
+        [[7, 7]] * 4,
+        (115, 2),
+        "DARK",
+        1,
+    )
