@@ -2,7 +2,7 @@
 
     python benchmarks/camera.py [--seconds 300] [--speed-m-s 3] [--block-lines 256] [--decision-mm X] [--encoder]
 
-It needs the `camera` extra, and runs in a network namespace of its own. It fails if a line or a pick is lost.
+It needs the `camera` extra, and runs in a network namespace of its own. It fails if a line is lost or a pick is late.
 """
 
 import argparse
@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from tests.support.cell import Cell
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually
 
 MM, LOOP_LINES = 0.75, 16384
 WARM_UP = 8
@@ -28,8 +28,15 @@ WARM_UP = 8
 SCRAPE = "from tests.support.processes import fetch; print(fetch('http://127.0.0.1:9464/metrics'))"
 
 
+def looped_belt():
+    return SimulatedBelt(SimulatorSettings(leaves_per_metre=6), MM).lines(0, LOOP_LINES)[..., ::-1]
+
+
 def scrape(cell):
-    text = cell.run("env", f"PYTHONPATH={sys.path[0]}", sys.executable, "-c", SCRAPE).stdout
+    return read_metrics(cell.run("env", f"PYTHONPATH={ROOT}", sys.executable, "-c", SCRAPE).stdout)
+
+
+def read_metrics(text):
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return {sample.name.removeprefix("stemline_") + sample.labels.get("le", ""): sample.value for sample in samples}
 
@@ -37,9 +44,8 @@ def scrape(cell):
 def measure(cell, args):
     period_s = args.block_lines * MM / 1000 / args.speed_m_s
     blocks = round(args.seconds / period_s)
-    picture = SimulatedBelt(SimulatorSettings(leaves_per_metre=6), MM).lines(0, LOOP_LINES)[..., ::-1]
     cell.plug_in(
-        picture,
+        looped_belt(),
         args.block_lines,
         format="RGB8",
         period_s=period_s,
@@ -66,7 +72,7 @@ def measure(cell, args):
     print(f"mean latency: {metrics['latency_seconds_sum'] / metrics['latency_seconds_count'] * 1000:.1f} ms")
     cores = (metrics["process_cpu_seconds_total"] - before["process_cpu_seconds_total"]) / taken_s
     print(f"daemon: {cores:.0%} of a core, {metrics['process_resident_memory_bytes'] / 1e6:.0f} MB")
-    return bool(lost or skipped_mm)
+    return bool(lost or skipped_mm or metrics["late_picks_total"])
 
 
 def main():

@@ -19,7 +19,7 @@ groups:
       - alert: StemlineSkippingBelt
         expr: >
           rate(stemline_not_inspected_meters_total[10m])
-          > 0.01 * ignoring (cause) group_left avg_over_time(stemline_belt_speed_meters_per_second[10m]) > 0
+          > ignoring (cause) group_left 0.01 * avg_over_time(stemline_belt_speed_meters_per_second[10m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

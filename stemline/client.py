@@ -142,7 +142,7 @@ class Client:
                 return None
 
     def _begin(self, run: str) -> None:
-        self._notices += self._statuses
+        self._notices += (status for status in self._statuses if self._watcher or self._is_fresh(status.message))
         self._statuses.clear()
         if self._run:
             self._notices.append(NewRun(run))

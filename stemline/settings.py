@@ -94,7 +94,7 @@ class SourceSettings(Section):
 
 class CameraSettings(Section):
     features: tuple[Annotated[str, AfterValidator(_is_a_feature)], ...] = ()
-    free_running: bool = False
+    free_running: bool | None = None
 
 
 class EncoderSettings(Section):

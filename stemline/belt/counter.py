@@ -14,6 +14,11 @@ class Counter:
     bits: int = 64
     is_encoder: bool = False
 
+    def signed(self, counts: int) -> int:
+        """A difference of two counts, the shorter way round."""
+        half = 1 << self.bits - 1
+        return (counts + half) % (2 * half) - half
+
     def nearest(self, line: float) -> tuple[int, float]:
         """The count nearest to a line, wrapped as the encoder wraps it, and the line at which it is exact."""
         counts = round((Fraction(line) - self.line) * self.per_line)

@@ -26,7 +26,7 @@ class EncoderOdometer(Odometer):
         super().__init__(block_lines, mm_per_line)
         self.counter, self._at_last_line, self._free_running = counter, at_last_line, free_running
         self._counts = 0  # from `counter.count` to the last frame's, without wraps
-        self._paused = self._doubted = self._reconnected = False
+        self._paused = self._doubted = self._reconnected = self._has_fitted = False
         self._misfits = 0
 
     @property
@@ -46,7 +46,9 @@ class EncoderOdometer(Odometer):
         self._last, self._reconnected = frame, False
         self._doubted, self._paused = self._paused, False
         after = self._mark()
-        self.line = after + (0 if self._at_last_line or self._free_running else frame.lines)
+        # A free-running block is taken to be as long as the one before, until the next count says.
+        length = 0 if first or reconnected else (after - before) // (missing + 1)
+        self.line = after + (0 if self._at_last_line else length if self._free_running else frame.lines)
         if first or reconnected:
             return []
         if not self._fits(after - before, expected, missing):
@@ -64,7 +66,7 @@ class EncoderOdometer(Odometer):
 
     def glance(self, count: int) -> None:
         if self._last is not None and self.known:
-            counts = self._counts + self._signed(count - (self._last.count or 0))
+            counts = self._counts + self.counter.signed(count - (self._last.count or 0))
             line = float(self.counter.line + counts / self.counter.per_line)
             self._paused |= line < self.line - 1
             self.line = line
@@ -75,10 +77,6 @@ class EncoderOdometer(Odometer):
     def _mark(self) -> int:
         """The boundary between lines that the last count marks."""
         return self.counter.line + round(self._counts / self.counter.per_line) + self._at_last_line
-
-    def _signed(self, counts: int) -> int:
-        half = 1 << self.counter.bits - 1
-        return (counts + half) % (2 * half) - half
 
     def _follow(self, last: Frame, frame: Frame, expected_lines: int) -> str:
         """Moves on to the frame's count, or says why it cannot be believed."""
@@ -94,7 +92,7 @@ class EncoderOdometer(Odometer):
                 return "the encoder's count may have wrapped unseen"
         else:
             expected, slack = round(expected_lines * per_line), min(MAX_JUMP_MM * counts_per_mm, wrap / 4)
-        surprise = self._signed(count - last_count - expected)
+        surprise = self.counter.signed(count - last_count - expected)
         bits = max(count, last_count).bit_length()
         if min(count, last_count) >= 0 and bits > 8 and abs(abs(surprise) - (1 << bits)) <= abs(per_line):
             return f"the encoder's count wrapped after {bits} bits, but encoder.bits is {self.counter.bits}"
@@ -105,8 +103,11 @@ class EncoderOdometer(Odometer):
 
     def _fits(self, lines: int, expected: int, missing: int) -> bool:
         """Whether the belt moved as the lines say. A reversal spoils a block or two; more is a fault."""
-        fits = lines <= MAX_STRETCH * expected if self._free_running else abs(lines - expected) <= 1
-        self._misfits = 0 if fits else self._misfits + (lines >= 0)
+        fits = abs(lines - expected) <= 1
+        if self._free_running:
+            fits = lines <= MAX_STRETCH * expected and (lines >= -1 or self._has_fitted)
+        self._has_fitted |= fits and lines > 0
+        self._misfits = 0 if fits else self._misfits + (lines >= 0 or not self._has_fitted)
         self.fault = ""
         if self._misfits >= MISFITS_FOR_FAULT:
             self.fault = (

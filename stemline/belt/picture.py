@@ -36,7 +36,7 @@ class PictureCheck:
             return Flaw.DARK
         if darkest >= WHITE_LEVEL:
             return Flaw.WASHED_OUT
-        self._usual_shadow += (shadow - self._usual_shadow) * (LEARNING_RATE if self._usual_shadow else 1)
+        self._usual_shadow += (shadow - self._usual_shadow) * LEARNING_RATE
         if before is None or not np.array_equal(sample, before):
             return None
         if (sample != sample[0]).any():

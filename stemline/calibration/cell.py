@@ -35,11 +35,12 @@ def load_cell(source: SourceSettings, recorded: Calibration | None = None) -> Ce
             raise SettingsError(
                 f"{key} is {given:g}, but {source.calibration or 'the recording'} measured {measured:.5f}; leave it out"
             )
-    if calibration.robot and calibration.robot.made_with != calibration.scale:
+    cell, robot = cell_of(source, calibration), calibration.robot
+    if robot and (robot.made_with != calibration.scale or robot.pixel not in (None, cell.pixel)):
         raise SettingsError(
-            f"the robot's frame in {source.calibration} is older than its scale; run `stemline calibrate marks` and"
+            f"the robot's frame in {source.calibration} is older than the scale; run `stemline calibrate marks` and"
             " `stemline calibrate robot` again"
         )
-    if not (cell := cell_of(source, calibration)).calibrated:
+    if not cell.calibrated:
         log.warning("the scale is uncalibrated: positions assume %g mm/px until it is set", cell.pixel.across_mm)
     return cell

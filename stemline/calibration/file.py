@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from stemline.arrays import Floats
 from stemline.atomic import write_atomically
-from stemline.belt.blocks import layout
+from stemline.belt.blocks import PixelSize, layout
 from stemline.belt.scale import FlatField
 from stemline.errors import SettingsError, explain
 from stemline.settings import PixelMm, Section
@@ -34,6 +34,7 @@ class RobotFrame(Section):
     downstream: Vector
     across: Vector
     made_with: Scale | None
+    pixel: PixelSize | None = None  # as it was known then, from `made_with` or the settings
 
     def point(self, downstream_mm: Floats | float, across_mm: Floats | float) -> Floats:
         point: Floats = np.stack([downstream_mm, across_mm], -1) @ (self.downstream, self.across) + self.origin_mm
@@ -92,4 +93,5 @@ def read_calibration(path: Path) -> Calibration:
 
 
 def write_calibration(path: Path, calibration: Calibration) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, calibration.model_dump_json().encode() + b"\n")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from stemline.arrays import Floats
-from stemline.calibration.file import Calibration, RobotFrame
+from stemline.calibration.cell import Cell
+from stemline.calibration.file import RobotFrame
 from stemline.calibration.points import Points
 from stemline.calibration.report import Report
 from stemline.calibration.sheets import Sheet, fit_affine
@@ -56,17 +57,23 @@ def measure_scale(
     return report
 
 
-def measure_robot(points: Points, calibration: Calibration, mirrored: bool, tolerance_mm: float) -> Report:
+def measure_robot(points: Points, cell: Cell, mirrored: bool, tolerance_mm: float) -> Report:
     if len(points.names) < MIN_POINTS:
         raise StemlineError(f"{len(points.names)} point(s) have been touched; at least {MIN_POINTS} are needed")
-    scale = calibration.scale
+    calibration, scale = cell.calibration, cell.calibration.scale
     flat = points.belt_mm @ (squared := _squared(scale.skew_deg if scale else 0))
     from_middle = flat - flat.mean(0)
     if np.linalg.svd(from_middle, compute_uv=False)[1] < MIN_SPREAD_MM * np.sqrt(len(flat)):
         raise StemlineError("the points lie nearly on one line; spread them both across and along the belt")
     axes, origin, misses = _fit_rigid(flat, points.robot_mm)
     downstream, across = (squared @ axes).tolist()
-    frame = RobotFrame(origin_mm=origin.tolist(), downstream=downstream, across=across, made_with=scale)
+    frame = RobotFrame(
+        origin_mm=origin.tolist(),
+        downstream=downstream,
+        across=across,
+        made_with=scale,
+        pixel=cell.pixel if cell.calibrated else None,
+    )
     report = Report(
         [f"{name}: {miss:.2f} mm" for name, miss in zip(points.names, misses, strict=True)], [], {"robot": frame}
     )

@@ -23,7 +23,7 @@ from stemline.sources.capture import Capture, capture
 
 log = logging.getLogger(__name__)
 
-LEVEL_LINES, TARGET_LINES = 2048, 16384
+LEVEL_LINES, TARGET_LINES = 2048, 65536
 DEFAULT_FILE = Path("calibration.json")
 
 
@@ -59,8 +59,8 @@ def _write_marks(args: Namespace, settings: Settings, cell: Cell) -> None:
         rest_mm = marks["1A"][1] + args.measured_mm
     elif taken.rest_line is None:
         raise StemlineError(
-            "where the belt stopped is not known; stop it with mark 1A at a measured distance past the scan line,"
-            " and give that as --measured-mm"
+            "where the belt stopped is not known; give --measured-mm X, and afterwards jog the belt until mark 1A"
+            " is that far past the scan line"
         )
     else:
         rest_mm = taken.rest_line * cell.pixel.along_mm
@@ -72,7 +72,7 @@ def _write_marks(args: Namespace, settings: Settings, cell: Cell) -> None:
 
 def _measure(args: Namespace, settings: Settings, cell: Cell) -> Report:
     if args.step == "robot":
-        return measure_robot(read_points(args.points), cell.calibration, args.mirrored, args.tolerance_mm)
+        return measure_robot(read_points(args.points), cell, args.mirrored, args.tolerance_mm)
     picture = _capture(settings, cell, of_target=args.step == "scale").picture
     if args.step == "scale":
         report = measure_scale(find_sheets(picture), picture.shape[1], args.span_mm, args.tolerance_mm)

@@ -27,6 +27,7 @@ class Rows:
         self.decision: Decision | None = None
         self.blocks = self.lines = self.epoch = 0
         self.counter, self.arrived_s = LINE_COUNT, time.monotonic()
+        source.vet = self._vet
 
     def take(self, arrival: Arrival) -> Iterator[Row | Stretch]:
         if isinstance(arrival, Block):
@@ -43,15 +44,19 @@ class Rows:
             self.arrived_s = time.monotonic()
             yield from self._stitcher.flush(Edge.NOTHING if arrival is Halt.END else Edge.UNSEEN)
 
-    def _plan(self, delivery: Delivery) -> Decision:
-        self.decision = plan(self._robot.decision_mm, delivery, self._mm_per_line, self._model_mm_per_px)
-        distance_mm, reach_mm = self.decision.distance_mm, self._robot.reach_mm
+    def _vet(self, delivery: Delivery) -> Decision:
+        decision = plan(self._robot.decision_mm, delivery, self._mm_per_line, self._model_mm_per_px)
+        distance_mm, reach_mm = decision.distance_mm, self._robot.reach_mm
         if self._source.live and reach_mm <= distance_mm:
             raise SettingsError(
                 f"robot.reach_mm is {reach_mm:g}, but a pick may be out only {distance_mm:g} mm past the scan line;"
                 " lower robot.decision_mm"
             )
-        log.info("decision distance: %g mm, with a stride of %d px", distance_mm, self.decision.stride_px)
+        return decision
+
+    def _plan(self, delivery: Delivery) -> Decision:
+        self.decision = self._vet(delivery)
+        log.info("decision distance: %g mm, with a stride of %d px", self.decision.distance_mm, self.decision.stride_px)
         return self.decision
 
     def _block(self, block: Block) -> Iterator[Row | Stretch]:

@@ -59,7 +59,7 @@ def encode(item: Header | Arrival) -> tuple[bytes, bytes | memoryview]:
     if isinstance(item, Block):
         pixels, flaw = np.ascontiguousarray(item.pixels).data.cast("B"), item.flaw and item.flaw.name
         shape = np.atleast_3d(item.pixels).shape
-        record = _Block(shape=shape, line=item.line, epoch=item.epoch, counter=item.counter, flaw=flaw)  # type: ignore[arg-type]
+        record = _Block(shape=shape, line=item.line, epoch=item.epoch, counter=item.counter, flaw=flaw)
     else:
         record = item if isinstance(item, Header) else _Event(event=item)
     text = record.model_dump_json().encode()

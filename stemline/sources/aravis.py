@@ -190,7 +190,14 @@ class Connection:
                 f"{self._name} sends blocks of {height} line(s); set Height to {MIN_BLOCK_LINES} or more"
             )
         mono, at_last_line = self._format == MONO_8, encoder.latched == "last"
-        return Form(width, height, mono, counter, at_last_line, settings.camera.free_running)
+        free_running = self._runs_free() if settings.camera.free_running is None else settings.camera.free_running
+        return Form(width, height, mono, counter, at_last_line, free_running)
+
+    def _runs_free(self) -> bool:
+        with suppress(self._error):
+            self._camera.set_string("TriggerSelector", "LineStart")
+            return bool(self._camera.get_string("TriggerMode") == "Off")
+        return False
 
     def _tune_stream(self, payload: int) -> None:
         # A block stays open while the belt stands in the middle of it, so it must never time out. Waiting that long for

@@ -45,9 +45,11 @@ class Camera(Source):
     def condition(self) -> Condition:
         if self._lost:
             return Condition("camera_lost", self._lost)
+        if self._scan is None:  # a camera may take seconds to describe itself
+            return Condition("starting")
         if self._heard_s and time.monotonic() - self._heard_s > SILENCE_S:
             return Condition("camera_lost", f"camera {self._settings.source.address} does not answer")
-        return self._scan.condition if self._scan else Condition("starting")
+        return self._scan.condition
 
     def is_turning(self) -> bool:
         now_s = time.monotonic()
@@ -108,6 +110,7 @@ class Camera(Source):
     def _stream(self, connection: Connection) -> None:
         form = connection.form
         self.cell.calibration.admit(form.width_px, form.mono)
+        self.vet(form.delivery)
         if self._scan and form != self._scan.form:
             raise SettingsError(f"the camera was {self._scan.form}, and is now {form}; restart Stemline to use it")
         connection.start()

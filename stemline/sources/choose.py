@@ -15,6 +15,8 @@ from stemline.sources.source import Source
 
 log = logging.getLogger(__name__)
 
+SHORT_BLOCK_LINES = 32
+
 
 def simulated_blocks(belt: SimulatedBelt, lines: int = BLOCK_LINES) -> Iterator[Block]:
     for index in count():
@@ -31,4 +33,5 @@ def open_source(settings: Settings, cell: Cell, stop: Event | None = None) -> So
         return Source(simulated_blocks(belt, settings.simulator.block_lines), cell)
     paths = block_paths(settings.source.path)
     log.info("source: %s, %d file(s)", settings.source.path, len(paths))
-    return Source(read_blocks(paths), cell)
+    hurried = settings.robot.decision_mm and len(paths) == 1  # one long image has no blocks of its own to wait for
+    return Source(read_blocks(paths, SHORT_BLOCK_LINES if hurried else BLOCK_LINES), cell)

@@ -63,8 +63,8 @@ def block_paths(path: Path) -> list[Path]:
     return paths
 
 
-def read_blocks(paths: list[Path]) -> Iterator[Block]:
+def read_blocks(paths: list[Path], most_lines: int = BLOCK_LINES) -> Iterator[Block]:
     for path in paths:
         pixels = read_scan(path)
-        for top in range(0, len(pixels), BLOCK_LINES):
-            yield Block(pixels[top : top + BLOCK_LINES], str(path))
+        for top in range(0, len(pixels), most_lines):
+            yield Block(pixels[top : top + most_lines], str(path))

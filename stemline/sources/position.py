@@ -49,9 +49,12 @@ class Tracker:
             scanned_mm=max(before.scanned_mm, belt_mm),
             belt_mm=belt_mm,
             seen_s=now_s,
-            step_mm=abs(belt_mm - (before.belt_mm or 0)),
+            step_mm=0 if before.belt_mm is None else abs(belt_mm - before.belt_mm),
             speed_mm_s=(belt_mm - then_mm) / (now_s - then_s) if now_s > then_s else 0,
         )
+
+    def doubt(self) -> None:
+        self.position = replace(self.position, belt_mm=None)
 
     def rest(self, known: bool = True) -> None:
         self._seen.clear()

@@ -13,6 +13,8 @@ from stemline.states import RUNNING, Condition
 
 STOP_S = 1.0
 """The belt has stopped when it has shown nothing new for this long."""
+STILL_S = 0.2
+"""A free-running camera with no encoder has lost the position when its picture has stood for this long."""
 UNSENT_BLOCKS = 4
 """A belt that moves this far with no block from the camera is not being looked at."""
 
@@ -36,7 +38,7 @@ class Form:
         position = (
             f"an encoder with {float(self.counter.per_line):g} counts a line" if self.counter else "the line count"
         )
-        return f"{layout(self.width_px, self.mono)}, in blocks of {self.block_lines} lines, placed by {position}"
+        return f"{layout(self.width_px, self.mono)}, in blocks of {self.block_lines} lines, placed by {position}{', running free' * self.free_running}"
 
 
 class Scan:
@@ -51,7 +53,10 @@ class Scan:
         self._before: Image | None = None
         self._flaw: Flaw | None = None
         self._moved_s = self._sent_s = self._whole_s = now_s
-        self._sent_line: float = 0
+        self._idle_count: int | None = None  # the first that was read since the last block
+        self._unsent = False
+        self._broken = 0  # blocks since the last whole one
+        self._adrift = False  # whether the belt has moved by an unknown length since it was last placed
         self._stopped = False
         self._unusable: Condition | None = None  # why blocks that arrive cannot be placed
         self.condition = RUNNING
@@ -62,15 +67,15 @@ class Scan:
         pixels, odometer = frame.block.pixels, self._odometer
         self._sent_s = self._whole_s = now_s
         self._unusable, self._flaw = None, self._check.flaw(pixels)
+        self._idle_count, self._unsent, self._broken, self._adrift = None, False, 0, False
         still = False
         if self.form.free_running and not self.form.counter:
             before, self._before = self._before, pixels
             still = not self._flaw and before is not None and is_still(before, pixels)
-            if still and now_s - self._moved_s > STOP_S:
+            if still and now_s - self._moved_s > STILL_S:
                 odometer.lose("the belt stopped under a free-running camera with no encoder")
                 return self._review(now_s)
         blocks = odometer.push(replace(frame, block=replace(frame.block, flaw=self._flaw, arrived_s=now_s)))
-        self._sent_line = odometer.line
         return [*(replace(block, arrived_s=now_s) for block in blocks), *self._review(now_s, still)]
 
     def broken(self, why: Condition, now_s: float) -> list[Arrival]:
@@ -79,13 +84,18 @@ class Scan:
         self._sent_s = self._moved_s = now_s
         if now_s - self._whole_s > STOP_S:
             self._unusable = why
+        self._idle_count, self._broken, self._adrift = None, self._broken + 1, True
         self._odometer.broken()
         return self._review(now_s)
 
     def idle(self, count: int | None, now_s: float) -> list[Arrival]:
         """No block came, but the camera answers, perhaps with its encoder's present count."""
-        if count is not None:
+        if count is not None and (counter := self.form.counter):
             self._odometer.glance(count)
+            self._adrift, self._idle_count = False, count if self._idle_count is None else self._idle_count
+            self._unsent |= (
+                counter.signed(count - self._idle_count) / counter.per_line > UNSENT_BLOCKS * self.form.block_lines
+            )
         return self._review(now_s)
 
     def lost(self) -> list[Arrival]:
@@ -97,33 +107,38 @@ class Scan:
     def reconnected(self, now_s: float) -> list[Arrival]:
         self._odometer.reconnect()
         self._moved_s = self._sent_s = self._whole_s = now_s
-        self._flaw = self._unusable = None
+        self._flaw = self._unusable = self._idle_count = None
+        self._unsent, self._broken, self._adrift = False, 0, False
         return self._review(now_s)
 
     def _review(self, now_s: float, still: bool = False) -> list[Arrival]:
         odometer, tracker = self._odometer, self._tracker
         if odometer.epoch != tracker.position.epoch:
             tracker.begin(odometer.epoch, odometer.cause)
-            self._sent_line = odometer.line
         belt_mm = odometer.line * self._mm_per_line
         if belt_mm > tracker.position.scanned_mm and not still:
             self._moved_s = now_s
-        if odometer.known and (belt_mm, odometer.counter) != (tracker.position.belt_mm, tracker.position.counter):
+        known = odometer.known and not self._adrift
+        if known and (belt_mm, odometer.counter) != (tracker.position.belt_mm, tracker.position.counter):
             tracker.see(belt_mm, now_s, odometer.counter)
         elif now_s - tracker.position.seen_s > STOP_S:
-            tracker.rest(odometer.known)
+            tracker.rest(known)
+        elif not known:
+            tracker.doubt()
         was_stopped, self._stopped = self._stopped, now_s - self._moved_s > STOP_S
         self.condition = self._condition(now_s - self._sent_s > STOP_S, tracker.position.scanned_mm - belt_mm)
         if not self._stopped:
             return []
         held: list[Arrival] = [replace(block, arrived_s=now_s) for block in odometer.halt()]
-        return [*held, Halt.PAUSE] if held or not was_stopped else []
+        if was_stopped and not held:
+            return []
+        broken_mm = self._adrift * self._broken * self.form.block_lines * self._mm_per_line
+        return [*held, Halt.PAUSE, *[Skip(odometer.epoch, belt_mm + broken_mm, "camera")] * bool(self._broken)]
 
     def _condition(self, silent: bool, behind_mm: float) -> Condition:
-        unsent = self._odometer.line - self._sent_line > UNSENT_BLOCKS * self.form.block_lines
         if self._unusable:
             return self._unusable
-        if silent and (self.form.free_running or unsent):
+        if silent and (self.form.free_running or self._unsent):
             return Condition(
                 "camera_lost", "the camera answers but its blocks do not arrive; check its trigger and any firewall"
             )

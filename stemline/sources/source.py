@@ -1,11 +1,11 @@
 """A source of blocks that can wait for the pipeline, and the playing of one at a belt's speed."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from threading import Event
 
-from stemline.belt.blocks import Arrival, Block, Flaw, Halt
+from stemline.belt.blocks import Arrival, Block, Delivery, Flaw, Halt
 from stemline.belt.picture import PictureCheck
 from stemline.calibration.cell import Cell
 from stemline.sources.position import Position, Tracker
@@ -24,6 +24,7 @@ class Source:
         self.blocks, self.cell = blocks, cell
         self._tracker = Tracker()
         self.check = PictureCheck(noisy=self.live)
+        self.vet: Callable[[Delivery], object] = lambda _: None  # raises if blocks of this kind cannot be used
         self._flaw: Flaw | None = None
         self._heard_s: float | None = None
 

@@ -14,6 +14,7 @@ from stemline.daemon.pipeline import Pipeline
 from stemline.settings import RobotSettings
 from stemline.sources.scan import Form, Scan
 from stemline.sources.source import Source
+from stemline.states import Condition
 from tests.support.belts import MODEL_MM, PerfectDetector, numbered, stem, stems
 
 MM, WIDTH_PX, LINES_S = 0.75, 1024, 4000
@@ -30,16 +31,16 @@ def scattered(count, rng):
 
 
 def travel(lines, sends, rng):
-    """Runs of lines as the camera scans them, each followed by a stop. `sends` is its EncoderOutputMode."""
-    yield np.arange(at := 1000)
+    """Runs of lines as the camera scans them, each with the line at which it stops. `sends` is its EncoderOutputMode."""
+    yield np.arange(at := 1000), at
     furthest = at
     while furthest < lines:
         run = np.arange(at, at := at + rng.integers(1, rng.choice([200, 40_000])))
-        yield run[run >= furthest] if sends == "PositionUp" else run
+        yield run[run >= furthest] if sends == "PositionUp" else run, at
         furthest = max(furthest, at)
         if rng.random() < 0.5 and at > furthest - 1000:
             run = np.arange(at, at := max(at - rng.integers(1, rng.choice([10, 1500])), 0), -1)
-            yield run[: len(run) * (sends == "Motion")]
+            yield run[: len(run) * (sends == "Motion")], at
 
 
 class Faulty(Source):
@@ -47,13 +48,12 @@ class Faulty(Source):
         super().__init__((), Cell(PixelSize(MM, MM)))
         self.form, self.runs, self.rng = form, travel(lines, sends, rng), rng
         self.scan = Scan(form, MM, self._tracker, self.check, 0)
-        self.scan._odometer.line = start_line
-        self.newest = []
+        self.scan._odometer.line = self.start_line = start_line
 
     def arrivals(self):
         yield self.form.delivery
         height, counter, scanned, now_s, index, losing = self.form.block_lines, self.form.counter, [], 0, 0, 0
-        for run in self.runs:
+        for run, rest_line in self.runs:
             scanned = np.concatenate([scanned, run]).astype(int)
             while len(scanned) >= height:
                 lines, scanned, now_s, index = scanned[:height], scanned[height:], now_s + height / LINES_S, index + 1
@@ -63,8 +63,13 @@ class Faulty(Source):
                     count = counter and int(12345 + line * counter.per_line) % (1 << counter.bits)
                     block = Block(numbered(lines, WIDTH_PX, 2), str(index))
                     yield from self.scan.frame(Frame(block, (index + 65000) % 65535 + 1, now_s, count), now_s)
+                elif losing % 2:
+                    yield from self.scan.broken(Condition("camera_lost"), now_s)
             now_s += 1.1
-            yield from self.scan.idle(None, now_s)
+            yield from self.scan.idle(
+                counter and int(12345 + int(rest_line) * counter.per_line) % (1 << counter.bits), now_s
+            )
+            assert not counter or abs(self.position.belt_mm / MM - self.start_line - rest_line) <= 1
 
 
 def encoder(per_line, bits):

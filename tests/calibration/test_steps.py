@@ -156,7 +156,7 @@ def test_a_mirrored_picture_is_known_for_one_and_a_new_scale_outdates_the_robot(
     calibrate("robot", "points.csv")
     calibrate("scale", mirror, "--span-mm", "212.1", "141.4")
     assert read_calibration(tmp_path / "calibration.json").scale.mm_per_px == pytest.approx(ACROSS_MM * 1.01, rel=2e-4)
-    assert "older than its scale" in stemline("replay", mirror, "--calibration", "calibration.json").stderr
+    assert "older than the scale" in stemline("replay", mirror, "--calibration", "calibration.json").stderr
 
 
 @pytest.mark.parametrize(

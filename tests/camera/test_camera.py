@@ -173,11 +173,14 @@ def test_settings_that_do_not_fit_the_camera_are_refused_by_name(cell, belt, tmp
     assert result.returncode == 78
 
 
-def test_a_running_daemon_outlives_a_camera_that_refuses_its_features(cell, belt):
-    cell.serve('[camera]\nfeatures = ["Widht=512"]')
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [('[camera]\nfeatures = ["Widht=512"]', "no feature Widht"), ("[robot]\ndecision_mm = 9", "least")],
+)
+def test_a_running_daemon_outlives_a_camera_that_does_not_fit_its_settings(cell, belt, settings, message):
+    cell.serve(settings)
     cell.status(state="camera_lost")
-    time.sleep(1.5)  # for the first attempt to give up
     cell.plug_in(belt[:LINES], LINES)
-    cell.status(state="camera_lost", detail="camera.features: camera 127.0.0.1 has no feature Widht")
+    eventually(lambda: message in cell.status(state="camera_lost")["detail"])
     (found,) = map(json.loads, cell.run(*COMMAND, "cameras").stdout.splitlines())
     assert found | {"address": "127.0.0.1", "vendor": "Aravis"} == found

@@ -19,7 +19,7 @@ from tests.support.processes import PATIENCE_S, eventually, fetch
 MARKS = """() => {
   const canvas = document.querySelector("canvas");
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  const count = (r, g, b) => data.filter((red, at) => at % 4 == 0 && red == r && data[at + 1] == g && data[at + 2] == b);
+  const count = (r, g, b) => data.filter((v, at) => at % 4 == 0 && v == r && data[at + 1] == g && data[at + 2] == b);
   return count(0x19, 0xd3, 0xf3).length > 20 && count(0xff, 0x3d, 0xf2).length > 5;
 }"""
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stemline.belt.blocks import Block, Flaw
+from stemline.belt.blocks import Block, Flaw, Halt, Skip
 from stemline.belt.counter import Counter
 from stemline.belt.odometer import Frame
 from stemline.belt.picture import PictureCheck
@@ -59,6 +59,7 @@ def test_under_a_free_running_camera_an_empty_belt_a_stopped_belt_and_a_dead_lam
 
 def test_flaws_are_told_apart_and_a_clean_drawing_is_not_frozen():
     check, flat, some = PictureCheck(noisy=True), np.full((64, 512), 200, np.uint8), noisy(200)
+    assert [check.flaw(noisy(level)) for level in (250, 40, *[200] * 100)] == [None] * 102
     blocks = [noisy(200), noisy(30), noisy(270), some, some, flat, flat, noisy(200)]
     assert [check.flaw(block) for block in blocks] == [
         None,
@@ -79,6 +80,7 @@ def test_a_free_running_cameras_blocks_are_stretched_to_the_encoder():
     for line in (0, 64, 100, 100, 80, 90, 190):
         rig.send(4 * line)
     assert rig.placed == [(0, 0, 64), (0, 64, 36), (0, 100, 90)]
+    assert rig.tracker.position.belt_mm == 290  # the newest block has passed too
     assert [rig.send(4 * 190).state for _ in range(12)][-1] == "belt_stopped"
 
 
@@ -118,10 +120,12 @@ def test_the_position_outlives_a_reconnect_only_if_the_camera_stayed_on(clock_s,
     assert rig.placed[-1] == (epoch, 0 if epoch else 2000, 64)
 
 
-@pytest.mark.parametrize(("per_block", "detail"), [(512, "counts 8 a line"), (0, "counts 0 a line")])
+@pytest.mark.parametrize(
+    ("per_block", "detail"), [(512, "counts 8 a line"), (-256, "counts -4 a line"), (0, "counts 0 a line")]
+)
 def test_an_encoder_that_disagrees_with_the_lines_is_a_fault(per_block, detail):
     rig = Rig(counter=ENCODER)
-    state, said = [rig.send(per_block * index) for index in range(5)][-1]
+    state, said = [rig.send(9000 + per_block * index) for index in range(5)][-1]
     assert (state, rig.placed) == ("encoder_fault", [])
     assert detail in said
 
@@ -131,6 +135,27 @@ def test_a_creeping_belt_is_running_until_its_blocks_are_overdue():
     rig.send(0)
     assert rig.wait(3, lambda: next(counts)).state == "running"
     assert rig.wait(3, lambda: next(counts)).state == "camera_lost"
+
+
+def test_a_belt_that_moves_before_any_block_has_come_is_not_stopped():
+    counts = iter(range(0, 9999, 100))
+    assert "firewall" in Rig(counter=ENCODER).wait(2, lambda: next(counts)).detail
+
+
+def test_after_broken_blocks_the_position_is_unknown_and_a_stop_reports_them():
+    rig = Rig()
+    rig.send()
+    for tenth in (2, 3, 4):
+        rig.scan.broken(Condition("camera_lost"), tenth / 10)
+    assert rig.scan.idle(None, 1.5) == [Halt.PAUSE, Skip(0, 4 * 64, "camera")]
+    assert rig.tracker.position.belt_mm is None
+
+
+def test_a_short_stop_under_a_free_running_camera_loses_the_position():
+    rig, belt = Rig(free_running=True), SimulatedBelt(SimulatorSettings(width_px=512, mono=True), 1)
+    for pixels in (belt.lines(0, 64), *(noisy(belt.lines(64, 1)) for _ in range(5)), belt.lines(64, 64)):
+        rig.send(pixels=pixels)
+    assert rig.placed[-1] == (1, 0, 64)
 
 
 def test_blocks_that_all_arrive_broken_are_not_a_stopped_belt():
