@@ -3,9 +3,9 @@
     python benchmarks/soak.py stems [--stems 1000000]
     python benchmarks/soak.py daemon [--minutes 30]
 
-`stems` puts a perfect detector's stems through the pipeline, the reporter and the publisher at full speed. `daemon` runs
-`stemline run` on the fake camera at 3 m/s while subscribers and viewers come, stall and go; it needs the `camera` extra.
-The first fifth of each is warm-up, and the second is compared with the last.
+`stems` puts made-up stems through the pipeline, the reporter and the publisher at full speed. `daemon` runs
+`stemline run` on the fake camera at 3 m/s while subscribers and viewers come, stall and go; it needs the `camera`
+extra. The first fifth of each is warm-up, and the second is compared with the last.
 """
 
 import argparse

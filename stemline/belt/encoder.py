@@ -68,7 +68,7 @@ class EncoderOdometer(Odometer):
         if self._last is not None and self.known:
             counts = self._counts + self.counter.signed(count - (self._last.count or 0))
             line = float(self.counter.line + counts / self.counter.per_line)
-            self._paused |= line < self.line - 1
+            self._paused |= line <= self.line
             self.line = line
 
     def reconnect(self) -> None:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import uuid
-from itertools import pairwise
+from itertools import count, pairwise
 from threading import Event, Lock, Thread
 from typing import Self
 
@@ -25,6 +25,7 @@ from stemline.states import Condition, State
 log = logging.getLogger(__name__)
 
 STATUS_PERIOD_S = 0.1
+WATCHDOG_BEATS = 3
 LATE_S = 1.0
 """The state stays `overloaded` this long after a pick that came later than the decision distance that was set."""
 UNREMARKABLE = ("starting", "running", "belt_stopped", "stopped", "fault")
@@ -124,12 +125,12 @@ class Reporter:
         self._metrics.skipped.labels(stretch.cause).inc(self.messages.skipped.add(stretch) / 1000)
 
     def _beat(self) -> None:
-        while True:
+        for beat in count():
             condition = self._pipeline.condition() if self._pipeline else Condition("starting")
             if condition.state == "running" and time.monotonic() - self._late_s < LATE_S:
                 condition = Condition("overloaded", "picks are later than robot.decision_mm")
             self._status(condition)
-            if self._pipeline and self._pipeline.is_progressing():
+            if beat % WATCHDOG_BEATS == 0 and self._pipeline and self._pipeline.is_progressing():
                 notify(WATCHDOG=1)
             if self._done.wait(STATUS_PERIOD_S - time.monotonic() % STATUS_PERIOD_S):
                 return

@@ -4,11 +4,14 @@ import os
 import socket
 from contextlib import suppress
 
+PATIENCE_S = 1
+
 
 def notify(**fields: object) -> None:
-    """Never blocks, and does nothing outside a service."""
+    """Does nothing outside a service. Routine messages never wait, as they share a thread with the robot's status."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         message = "\n".join(f"{name}={' '.join(str(value).splitlines())}" for name, value in fields.items())
         # If systemd cannot be reached, its own timeouts say so.
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link:
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.settimeout(0 if fields.keys() <= {"WATCHDOG", "STATUS"} else PATIENCE_S)
             link.sendto(message.encode(errors="replace"), f"\0{address[1:]}" if address[0] == "@" else address)

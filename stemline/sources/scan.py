@@ -38,7 +38,8 @@ class Form:
         position = (
             f"an encoder with {float(self.counter.per_line):g} counts a line" if self.counter else "the line count"
         )
-        return f"{layout(self.width_px, self.mono)}, in blocks of {self.block_lines} lines, placed by {position}{', running free' * self.free_running}"
+        blocks = f"in {'free-running ' * self.free_running}blocks of {self.block_lines} lines"
+        return f"{layout(self.width_px, self.mono)}, {blocks}, placed by {position}"
 
 
 class Scan:

@@ -31,7 +31,7 @@ def scattered(count, rng):
 
 
 def travel(lines, sends, rng):
-    """Runs of lines as the camera scans them, each with the line at which it stops. `sends` is its EncoderOutputMode."""
+    """Runs of scanned lines, each with the line at which it stops. `sends` is its EncoderOutputMode."""
     yield np.arange(at := 1000), at
     furthest = at
     while furthest < lines:
@@ -65,10 +65,9 @@ class Faulty(Source):
                     yield from self.scan.frame(Frame(block, (index + 65000) % 65535 + 1, now_s, count), now_s)
                 elif losing % 2:
                     yield from self.scan.broken(Condition("camera_lost"), now_s)
-            now_s += 1.1
-            yield from self.scan.idle(
-                counter and int(12345 + int(rest_line) * counter.per_line) % (1 << counter.bits), now_s
-            )
+            count = counter and int(12345 + int(rest_line) * counter.per_line) % (1 << counter.bits)
+            for wait_s in (0.1, self.rng.choice([0.1, 1.1])):  # a jog, or a stop
+                yield from self.scan.idle(count, now_s := now_s + wait_s)
             assert not counter or abs(self.position.belt_mm / MM - self.start_line - rest_line) <= 1
 
 

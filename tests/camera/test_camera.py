@@ -131,7 +131,7 @@ def test_a_stopped_belt_and_an_unplugged_camera_both_feed_the_watchdog(cell, bel
             manager.settimeout(PATIENCE_S)
             eventually(lambda state=state: manager.recv(4096).startswith(state))
             manager.settimeout(5)
-            assert [manager.recv(4096) for _ in range(20)].count(b"WATCHDOG=1") >= 17
+            assert [manager.recv(4096) for _ in range(7)].count(b"WATCHDOG=1") >= 4
             cell.camera.kill()
 
 

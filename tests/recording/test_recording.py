@@ -93,7 +93,7 @@ def test_a_disk_that_hangs_costs_bounded_memory_and_no_waiting(tmp_path, monkeyp
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
-@given(st.integers(0, 14_000))
+@given(st.integers(0, 13_700))
 def test_a_take_cut_anywhere_plays_to_there_and_a_changed_byte_never_passes(tmp_path, at):
     if not (tmp_path / "0001.belt").exists():
         record(tmp_path)

@@ -1,12 +1,14 @@
 """The unit, and what the daemon tells systemd over a real socket."""
 
 import os
+import queue
 import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import onnx
@@ -26,14 +28,16 @@ sys.exit(main())
 
 class Manager:
     def __init__(self, link):
-        self.link = link
+        self.heard = queue.Queue()
+        threading.Thread(
+            target=lambda: [self.heard.put(each.decode()) for each in iter(lambda: link.recv(4096), b"")], daemon=True
+        ).start()
 
     def until(self, wanted):
-        self.link.settimeout(PATIENCE_S)
         heard, deadline = [], time.monotonic() + PATIENCE_S
         while not (heard and heard[-1].startswith(wanted)):
             assert time.monotonic() < deadline
-            heard.append(self.link.recv(4096).decode())
+            heard.append(self.heard.get(timeout=PATIENCE_S))
         return heard
 
 
@@ -43,6 +47,7 @@ def manager(monkeypatch):
         link.bind("")  # any abstract name
         monkeypatch.setenv("NOTIFY_SOCKET", "@" + link.getsockname()[1:].decode())
         yield Manager(link)
+        link.shutdown(socket.SHUT_RD)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
@@ -60,9 +65,8 @@ def test_it_is_ready_once_warm_and_feeds_the_watchdog_until_its_detector_hangs(m
     manager.until("WATCHDOG=1")
     daemon.process.send_signal(signal.SIGUSR1)
     manager.until("STATUS=detector_fault")
-    manager.link.settimeout(1)
-    with pytest.raises(TimeoutError):
-        manager.link.recv(4096)
+    with pytest.raises(queue.Empty):
+        manager.heard.get(timeout=1)
 
 
 def test_a_model_that_cannot_be_loaded_is_never_ready(manager):
