@@ -48,12 +48,13 @@ class PerfectDetector:
         numbers = strip[:, :8, 0].copy().view("<i8")[:, 0] - 1
         tops, counts = np.unique((numbers - np.arange(TILE_PX))[strip[:, 7, 0] != PADDING], return_counts=True)
         shown = tops[counts >= min(8, counts.max())]
+        shown = shown[np.diff(shown, prepend=shown[0] - 2) > 1]  # a slip of one pixel does not cut a stem in two
         tiles = [Detections.join([self.tile(left, top, numbers) for top in shown]) for left in lefts]
         return lambda: Findings(tiles)
 
     def tile(self, left, top, numbers):
         near = slice(*np.searchsorted(self.along, (top - TILE_PX, top + 2 * TILE_PX)))
-        lines = np.flatnonzero(numbers == top + np.arange(TILE_PX))
+        lines = np.flatnonzero(np.isin(numbers - top - np.arange(TILE_PX), (0, 1)))
         low, high = (0, lines[0]), (TILE_PX, lines[-1] + 1)
         found = self.truth[near].moved(offset=(-left, -top))
         found = found[(found.xyxy[:, 2:] > low).all(1) & (found.xyxy[:, :2] < high).all(1)]
