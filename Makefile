@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	trap 'kill $$daemon 2>/dev/null; wait $$daemon; exit $$?' INT TERM; trap 'kill $$listener 2>/dev/null' EXIT; wait $$daemon
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from tests.support.belts import write_blocks
 from tests.support.processes import PATIENCE_S, Daemon
 
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine torch's threads spin against each other
+os.environ["OMP_WAIT_POLICY"] = "passive"  # for the tests that ask for two
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

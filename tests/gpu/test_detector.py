@@ -125,7 +125,7 @@ def test_a_daemon_told_to_stop_during_a_build_stops_cleanly(trt, monkeypatch, ca
         raise StoppedError
 
     monkeypatch.setattr(gpu, "build_plan", endless_build)
-    serve(load_settings(), stop)
+    serve(load_settings, stop, threading.Event())
     assert [message for message in caplog.messages if message.startswith(("state", "device"))] == ["state: stopped"]
 
 

@@ -42,7 +42,12 @@ def test_every_panel_has_data_for_each_of_two_lines_and_every_named_metric_exist
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     names = re.findall(r"\bstemline_\w+", rules + (ROOT / "docs/monitoring.md").read_text())
     assert min(len(queries), len(names)) >= 15
-    command = ["prometheus", "--config.file=prometheus.yml", f"--web.listen-address={server}"]
+    command = [
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address={server}",
+    ]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
         try:
             for counter in ("picks", "frames", "lines", "tiles"):
