@@ -18,6 +18,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'stemline_process_start_time_seconds{job="stemline", instance="a"}', values: "0+60x20"}
+      - {series: 'stemline_process_start_time_seconds{job="stemline", instance="b"}', values: "0x5 300x15"}
+    alert_rule_test:
+      - alertname: StemlineRestarting
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: critical}
+            exp_annotations:
+              summary: "Stemline keeps restarting"
+              description: Read its journal, and run stemline doctor.
+
+  - interval: 1m
+    input_series:
+      - {series: 'stemline_state{job="stemline", instance="a", stemline_state="starting"}', values: "1x30"}
+      - {series: 'stemline_state{job="stemline", instance="b", stemline_state="starting"}', values: "1x10 0x20"}
+    alert_rule_test:
+      - alertname: StemlineStillStarting
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: stemline, instance: a, severity: critical, stemline_state: starting}
+            exp_annotations:
+              summary: "Stemline has been starting for 20 minutes"
+              description: Read its journal.
+
+  - interval: 1m
+    input_series:
       - {series: 'stemline_state{job="stemline", instance="a", stemline_state="camera_lost"}', values: "0 0 1x20"}
       - {series: 'stemline_state{job="stemline", instance="b", stemline_state="camera_lost"}', values: "0x20"}
       - {series: 'stemline_state{job="stemline", instance="a", stemline_state="belt_stopped"}', values: "0x20"}
@@ -122,7 +148,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'stemline_brightness_ratio{job="stemline", instance="a"}', values: "0.8x600 0.5x120"}
-      - {series: 'stemline_brightness_ratio{job="stemline", instance="b"}', values: "0.8x720"}
+      - {series: 'stemline_brightness_ratio{job="stemline", instance="b"}', values: "0x300 0.8x420"}
       - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="a"}', values: "2x720"}
       - {series: 'stemline_belt_speed_meters_per_second{job="stemline", instance="b"}', values: "2x720"}
     alert_rule_test:

@@ -9,6 +9,21 @@ groups:
           summary: "Stemline does not answer"
           description: Read its journal, and run stemline doctor.
 
+      - alert: StemlineRestarting
+        expr: changes(stemline_process_start_time_seconds[10m]) > 2
+        labels: {severity: critical}
+        annotations:
+          summary: "Stemline keeps restarting"
+          description: Read its journal, and run stemline doctor.
+
+      - alert: StemlineStillStarting
+        expr: stemline_state{stemline_state="starting"} == 1
+        for: 20m
+        labels: {severity: critical}
+        annotations:
+          summary: "Stemline has been starting for 20 minutes"
+          description: Read its journal.
+
       - alert: StemlineNotLooking
         expr: avg_over_time(stemline_state{stemline_state!~"starting|running|belt_stopped|stopped"}[1m]) > 0.5
         labels: {severity: critical}
@@ -71,7 +86,8 @@ groups:
 
       - alert: StemlineBrightnessDrift
         expr: >
-          abs(avg_over_time(stemline_brightness_ratio[1h]) / avg_over_time(stemline_brightness_ratio[7d]) - 1) > 0.2
+          abs(avg_over_time((stemline_brightness_ratio > 0)[1h:1m])
+          / avg_over_time((stemline_brightness_ratio > 0)[7d:10m]) - 1) > 0.2
           and avg_over_time(stemline_belt_speed_meters_per_second[1h]) > 0.1
         for: 30m
         labels: {severity: warning}

@@ -33,6 +33,8 @@ def explain(error: "ValidationError") -> str:
             faults.append(f"{key} is not a known key")
         elif fault["type"] == "value_error":
             faults.append(f"{key} {fault['ctx']['error']}" if len(fault["loc"]) > 1 else str(fault["ctx"]["error"]))
+        elif fault["type"] == "json_invalid":
+            faults.append(fault["msg"])
         elif fault["type"] == "missing":
             faults.append(f"{key} is missing")
         else:

@@ -9,14 +9,14 @@ from stemline.atomic import write_atomically
 log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parent.parent
-FOLDERS = ("configs", "examples", "systemd")
+PATTERNS = ("configs/*.toml", "configs/*.yml", "configs/grafana/**/*.*", "examples/*.py", "systemd/*.service")
 
 
 def main(args: Namespace) -> None:
     root = (
         shipped if (shipped := PACKAGE / "shipped").is_dir() else PACKAGE.parent
     )  # a wheel's copy, or the clone's own
-    for path in sorted(path for folder in FOLDERS for path in (root / folder).rglob("*.*") if path.suffix != ".pyc"):
+    for path in sorted(path for pattern in PATTERNS for path in root.glob(pattern)):
         copy = args.folder / path.relative_to(root)
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

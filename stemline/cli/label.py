@@ -30,6 +30,8 @@ def main(args: Namespace) -> None:
         for messages, settled in rows:
             if settled.row:
                 tiles.consider(messages.run, settled.row, settled.findings.tiles)
+    for damage in belt.damage:
+        log.warning("%s; the rest of it is passed over", damage)
     if not belt.metres:
         raise StemlineError(f"{args.path} holds no belt")
     log.info(

@@ -8,6 +8,7 @@ from contextlib import closing
 
 from stemline.daemon.device import load_detector
 from stemline.daemon.stored import StoredBelt
+from stemline.errors import StemlineError
 from stemline.link.messages import encode
 from stemline.settings import Settings, load_settings
 
@@ -22,9 +23,9 @@ def stored_settings(args: Namespace) -> Settings:
 
 
 def main(args: Namespace) -> None:
-    belt, tiles, picks = StoredBelt(settings := stored_settings(args)), 0, 0
+    belt, tiles, picks = StoredBelt(stored_settings(args)), 0, 0
     skipped_mm: defaultdict[str, float] = defaultdict(float)
-    with load_detector(settings.detector) as loaded, closing(belt.play(loaded)) as rows:
+    with load_detector(belt.detector_settings()) as loaded, closing(belt.play(loaded)) as rows:
         started_s = time.monotonic()
         for messages, settled in rows:
             for pick in settled.picks:
@@ -35,3 +36,5 @@ def main(args: Namespace) -> None:
     for cause, mm in skipped_mm.items():
         log.warning("%.1f m of belt was not inspected, because of the %s", mm / 1000, cause)
     log.info("%d picks on %.1f m of belt, %.0f tiles/s", picks, belt.metres, tiles / (time.monotonic() - started_s))
+    if belt.damage:
+        raise StemlineError("; ".join(belt.damage))

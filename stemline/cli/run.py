@@ -7,7 +7,7 @@ from threading import Event, Thread
 from typing import Any
 
 
-def main(args: Namespace, **sections: dict[str, Any]) -> None:
+def main(args: Namespace, **sections: dict[str, Any]) -> bool:
     stop, reload = Event(), Event()
 
     def handle(number: int, _: object) -> None:
@@ -26,4 +26,4 @@ def main(args: Namespace, **sections: dict[str, Any]) -> None:
     read_settings = partial(
         load_settings, args.config, detector={"model": args.model, "device": args.device}, **sections
     )
-    serve(read_settings, stop, reload, getattr(args, "metres", None))
+    return serve(read_settings, stop, reload, getattr(args, "metres", None))

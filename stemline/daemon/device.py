@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Self
 
-from stemline.belt.detections import Detector, Findings
-from stemline.belt.tiling import TILE_PX
+from stemline.belt.detections import Detector
+from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import Model, load_model
-from stemline.errors import StemlineError
+from stemline.errors import SettingsError, StemlineError
 from stemline.gpu.detector import GpuDetector
 from stemline.settings import DetectorSettings, SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 
 log = logging.getLogger(__name__)
+
+MOST_ON_EMPTY_BELT = 10
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,17 @@ def load_detector(settings: DetectorSettings, stop: Event | None = None, quietly
     return Loaded(model, CpuDetector(model), "cpu", reason)
 
 
-def try_out(loaded: Loaded, leaves_per_metre: float = 8) -> Findings:
-    """Warms the detector up on a tile of simulated belt. Raises if its answers are not numbers."""
-    drawn = SimulatorSettings(width_px=TILE_PX, leaves_per_metre=leaves_per_metre)
-    return loaded.detector.submit(SimulatedBelt(drawn, 1.5).lines(0, TILE_PX), (0,))().checked()
+def _count_on_drawn_belt(loaded: Loaded, leaves_per_metre: float, width_px: int) -> int:
+    drawn = SimulatorSettings(width_px=width_px, leaves_per_metre=leaves_per_metre)
+    strip = SimulatedBelt(drawn, 1.5).lines(0, TILE_PX)
+    return sum(map(len, loaded.detector.submit(strip, tile_lefts(width_px))().checked().tiles))
+
+
+def try_out(loaded: Loaded) -> None:
+    """Warms the detector up. Raises for a model that would send the robot after nothing."""
+    if _count_on_drawn_belt(loaded, 0, TILE_PX) > MOST_ON_EMPTY_BELT:
+        raise SettingsError(f"model {loaded.model.path} finds stems all over an empty belt")
+
+
+def finds_drawn_stems(loaded: Loaded) -> bool:
+    return _count_on_drawn_belt(loaded, 25, 1024) > 0

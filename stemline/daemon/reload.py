@@ -1,6 +1,7 @@
 """A detector whose model can be changed between two rows."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from threading import Event, Lock, Thread
@@ -8,14 +9,15 @@ from typing import Self
 
 from stemline.arrays import Image
 from stemline.belt.detections import Findings
-from stemline.daemon.device import Loaded, load_detector, try_out
+from stemline.daemon.device import Loaded, finds_drawn_stems, load_detector, try_out
 from stemline.daemon.systemd import notify
 from stemline.errors import StemlineError, StoppedError
 from stemline.settings import DetectorSettings
 
 log = logging.getLogger(__name__)
 
-MOST_ON_EMPTY_BELT = 3
+TRIAL_ROWS = 3
+"""The latest rows with stems in them are kept, to try a new model on."""
 
 
 class Reloading:
@@ -34,6 +36,7 @@ class Reloading:
     ) -> None:
         self._settings, self._asked, self._stop, self._told = settings, asked, stop, told
         self._lock, self._closed = Lock(), False
+        self._with_stems: deque[tuple[Image, Sequence[int]]] = deque(maxlen=TRIAL_ROWS)
         self._thread = Thread(target=self._watch, name="reload", daemon=True)
         self.loaded = load_detector(first, stop)
 
@@ -57,7 +60,13 @@ class Reloading:
     def submit(self, strip: Image, lefts: Sequence[int]) -> Callable[[], Findings]:
         with self._lock:
             answer, classes = self.loaded.detector.submit(strip, lefts), self.loaded.model.card.classes
-        return lambda: replace(answer(), classes=classes)
+
+        def named() -> Findings:
+            if any(map(len, (findings := answer()).tiles)):
+                self._with_stems.append((strip, lefts))
+            return replace(findings, classes=classes)
+
+        return named
 
     def close(self) -> None:
         self.loaded.detector.close()
@@ -88,8 +97,9 @@ class Reloading:
             if new_mm != old_mm:
                 raise StemlineError(f"it works at {new_mm:g} mm/px and not {old_mm:g}, which needs a restart")
             try_out(spare)
-            if len(try_out(spare, leaves_per_metre=0).tiles[0]) > MOST_ON_EMPTY_BELT:
-                raise StemlineError("it finds stems all over an empty belt")
+            on_belt = (spare.detector.submit(*row)().checked().tiles for row in list(self._with_stems))
+            if not (any(len(found) for tiles in on_belt for found in tiles) or finds_drawn_stems(spare)):
+                raise StemlineError("it finds no stem, on simulated leaves or where the old model did")
             with self._lock:
                 self.loaded, spare = spare, self.loaded
         finally:

@@ -1,7 +1,6 @@
 """`stemline run`: the pipeline between a source and the robot."""
 
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from threading import Event
@@ -12,7 +11,7 @@ from stemline.daemon.reload import Reloading
 from stemline.daemon.reporter import Reporter
 from stemline.daemon.systemd import notify
 from stemline.detect.model import Model
-from stemline.errors import SettingsError, StoppedError
+from stemline.errors import StoppedError
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
 from stemline.monitor.server import Server
@@ -29,9 +28,6 @@ log = logging.getLogger(__name__)
 def _recorder(settings: Settings, cell: Cell, model: Model) -> Recorder | None:
     if (folder := settings.record.path) is None:
         return None
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise SettingsError(f"record.path {folder}: {nearest} is not a folder that can be written")
     header = Header(
         mm_per_px=cell.pixel.across_mm if cell.calibrated else None,
         mm_per_line=cell.pixel.along_mm if cell.calibrated else settings.source.mm_per_line,
@@ -43,11 +39,18 @@ def _recorder(settings: Settings, cell: Cell, model: Model) -> Recorder | None:
     return Recorder(folder, settings.record.max_gb * 1e9, header)
 
 
-def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, metres: float | None = None) -> None:
-    """Returns when `stop` is set and the work in hand is published, after `metres` of belt, or when the source ends."""
+def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, metres: float | None = None) -> bool:
+    """Returns when `stop` is set and the work in hand is published, after `metres` of belt, or when the source ends.
+
+    The result is whether any belt was recorded.
+    """
     settings, metrics, view = read_settings(), Metrics(), View()
-    cell = load_cell(settings.source)
-    with suppress(StoppedError), ExitStack() as stack:
+    cell, recorder = load_cell(settings.source), None
+    with (
+        suppress(StoppedError),
+        ExitStack() as unhurried,
+        ExitStack() as stack,
+    ):  # the robot hears `stopped` before any slow closing
         publisher = stack.enter_context(closing(Publisher(settings.publish)))
         server = stack.enter_context(closing(Server(settings.metrics, metrics, view)))
         reporter = stack.enter_context(Reporter(publisher, metrics, view, cell, settings.robot))
@@ -57,9 +60,9 @@ def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, met
         source = open_source(settings, cell, stop)
         source = stack.enter_context(closing(source if source.live else paced(source, settings.source.speed_m_s, stop)))
         detector = Reloading(settings.detector, lambda: read_settings().detector, reload, stop, reporter.name_model)
-        model = stack.enter_context(detector).loaded.model
+        model = unhurried.enter_context(detector).loaded.model
         if recorder := _recorder(settings, cell, model):
-            stack.callback(recorder.close)
+            unhurried.callback(recorder.close)
             metrics.recording.set_function(lambda: recorder.is_on)
         pipeline = Pipeline(
             source, detector, model.card.mm_per_px, stop, settings.robot, recorder.offer if recorder else None
@@ -70,3 +73,4 @@ def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, met
             reporter.report(settled)
             if metres and pipeline.rows.lines * cell.pixel.along_mm >= metres * 1000:
                 stop.set()
+    return bool(recorder and recorder.has_belt)

@@ -12,14 +12,16 @@ from stemline.belt.blocks import Block
 from stemline.belt.odometer import Frame
 from stemline.belt.picture import PictureCheck
 from stemline.calibration.cell import Cell, load_cell
-from stemline.daemon.device import Loaded, load_detector, try_out
+from stemline.daemon.device import Loaded, finds_drawn_stems, load_detector, try_out
 from stemline.detect.model import load_model
 from stemline.doctor.speed import fastest_belt
 from stemline.errors import StemlineError
+from stemline.link.keys import Keyring
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
 from stemline.monitor.server import Server
 from stemline.monitor.view import View
+from stemline.recording.writer import check_folder
 from stemline.settings import Settings
 from stemline.sources.aravis import SOCKET_BYTES, SOCKET_LIMIT, CameraLostError, Connection
 from stemline.sources.files import block_paths, read_blocks
@@ -56,10 +58,12 @@ class Examination:
         checks = {  # with the remedy for an error
             "settings": (self._check_settings, "mend the file or the variable; docs/settings.md lists every key"),
             "model": (self._check_model, "name a file from `stemline train` in detector.model, or leave that out"),
-            "device": (self._check_device, 'see docs/gpu.md, or set detector.device = "cpu"'),
+            "device": (self._check_device, 'mend the model; for the GPU see docs/gpu.md, or use device = "cpu"'),
             "source": (self._check_source, "mend [source], [camera] or [encoder]; see docs/camera.md"),
             "buffers": (self._check_buffers, "run this on Linux"),
             "calibration": (self._check_calibration, "run `stemline calibrate` again; see docs/calibration.md"),
+            "keys": (self._check_keys, "run `stemline keys`, and let the daemon's user read its secret key"),
+            "recording": (self._check_recording, "name a folder that the daemon's user can write"),
             "ports": (self._check_ports, "stop the daemon if it is running; else give this line addresses of its own"),
             "speed": (self._check_speed, "mend [robot] or the scale"),
         }
@@ -90,6 +94,8 @@ class Examination:
         loaded = self._stack.enter_context(load_detector(self._settings.detector))
         try_out(loaded)
         self._loaded, said = loaded, f"{loaded.device}, {loaded.reason}"
+        if not finds_drawn_stems(loaded):
+            return warn(f"{said}; it finds no stem on simulated leaves", "try the model with `stemline eval`")
         if loaded.device == "cpu" and self._settings.detector.device == "auto" and NVIDIA_DRIVER.exists():
             return warn(said, "this machine has an NVIDIA driver; docs/gpu.md says how to use it")
         return ok(said)
@@ -156,9 +162,24 @@ class Examination:
             return warn(f"{said}; not done: {', '.join(lacking)}", "see docs/calibration.md")
         return ok(said)
 
+    def _check_keys(self) -> Verdict:
+        if (folder := self._settings.publish.keys) is None:
+            return ok("none are used")
+        Keyring(folder)
+        return ok(str(folder))
+
+    def _check_recording(self) -> Verdict:
+        if (folder := self._settings.record.path) is None:
+            return ok("it is off")
+        check_folder(folder)
+        return ok(f"{folder} can be written")
+
     def _check_ports(self) -> Verdict:
+        keyless = self._settings.publish.model_copy(
+            update={"keys": None, "allow": (self._settings.publish.host_and_port[0],)}
+        )
         with (
-            closing(Publisher(self._settings.publish)) as publisher,
+            closing(Publisher(keyless)) as publisher,
             closing(Server(self._settings.metrics, Metrics(), View())) as server,
         ):
             return ok(f"{publisher.address} and {server.url} are free")

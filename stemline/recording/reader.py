@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stemline.belt.blocks import Arrival, Block
 from stemline.calibration.cell import load_cell
+from stemline.calibration.file import read_calibration
 from stemline.errors import StemlineError
 from stemline.recording.format import FIRST_LINE, MAGIC, SIZES, SUFFIX, Header, checksum, decode
 from stemline.settings import Settings
@@ -16,6 +17,10 @@ from stemline.sources.source import Source
 log = logging.getLogger(__name__)
 
 MAX_RECORD_BYTES = 1 << 30
+
+
+class DamagedError(StemlineError):
+    """The rest of one take cannot be read."""
 
 
 def take_paths(path: Path) -> list[Path]:
@@ -30,22 +35,23 @@ def _records(path: Path) -> Iterator[Header | Arrival]:
         end, first = path.stat().st_size, file.readline(len(MAGIC) + 10)
         if not FIRST_LINE.startswith(first):
             why = "is of a later format than this Stemline reads" if first.startswith(MAGIC) else "is not one"
-            raise StemlineError(f"recording {path} {why}")
+            raise DamagedError(f"recording {path} {why}")
         while (at := file.tell()) < end:
             text_bytes, pixel_bytes, expected = SIZES.unpack(file.read(SIZES.size).ljust(SIZES.size, b"\0"))
             damage = f"recording {path} is damaged at byte {at}"
             if text_bytes + pixel_bytes > MAX_RECORD_BYTES:
-                raise StemlineError(damage)
-            if at + SIZES.size + text_bytes + pixel_bytes > end:
+                raise DamagedError(damage)
+            # After a power cut, a file may end in zeros.
+            if not (text_bytes or pixel_bytes) or at + SIZES.size + text_bytes + pixel_bytes > end:
                 log.warning("recording %s is cut short at byte %d of %d; all before that is whole", path, at, end)
                 return
             text, pixels = file.read(text_bytes), file.read(pixel_bytes)
             if checksum(text, pixels) != expected:
-                raise StemlineError(damage)
+                raise DamagedError(damage)
             try:
                 record = decode(text, pixels)
             except (ValueError, KeyError) as error:
-                raise StemlineError(damage) from error
+                raise DamagedError(damage) from error
             yield record
 
 
@@ -54,9 +60,10 @@ class Take(Source):
 
     def __init__(self, header: Header, records: Iterator[Header | Arrival], settings: Settings) -> None:
         given = settings.source
-        if not (given.mm_per_px or given.calibration):
+        if not (read_calibration(given.calibration) if given.calibration else header.calibration).scale:
+            mm_per_line = given.mm_per_line or (header.mm_per_line if header.mm_per_line != header.mm_per_px else None)
             given = given.model_copy(
-                update={"mm_per_px": header.mm_per_px, "mm_per_line": given.mm_per_line or header.mm_per_line}
+                update={"mm_per_px": given.mm_per_px or header.mm_per_px, "mm_per_line": mm_per_line}
             )
         super().__init__((), load_cell(given, header.calibration))
         self.header, self._records = header, records
@@ -71,10 +78,16 @@ class Take(Source):
                 yield record
 
 
-def open_takes(paths: list[Path], settings: Settings) -> Iterator[Take]:
-    for path in paths:
-        log.info("source: the recording %s", path)
-        if isinstance(header := next(records := _records(path), None), Header):
-            yield Take(header, records, settings)
-        elif header is not None:
-            raise StemlineError(f"recording {path} has no header")
+def read_header(path: Path) -> Header | None:
+    header = next(_records(path), None)
+    return header if isinstance(header, Header) else None
+
+
+def open_take(path: Path, settings: Settings) -> Take | None:
+    """None if it was cut short before it began."""
+    log.info("source: the recording %s", path)
+    if isinstance(header := next(records := _records(path), None), Header):
+        return Take(header, records, settings)
+    if header is not None:
+        raise DamagedError(f"recording {path} has no header")
+    return None

@@ -53,18 +53,18 @@ class DoubtfulTiles:
                 self._kept = sorted(kept, key=lambda each: -each.doubt)[: self._count]
 
     def write(self, folder: Path) -> int:
-        """Makes the folder, whole or not at all."""
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".tiles", dir=folder.parent) as parent:
-            (partial := Path(parent, "tiles")).mkdir()
+        """Nothing appears in the folder until all is written."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".tiles", dir=folder) as partial:
             for rank, tile in enumerate(self._kept, 1):
                 left_mm, top_mm = (round(at * self._card.mm_per_px) for at in tile.corner_px)
-                picture = partial / f"{rank:04}-along{top_mm}-across{left_mm}.png"
+                picture = Path(partial, f"{rank:04}-along{top_mm}-across{left_mm}.png")
                 picture.write_bytes(cv2.imencode(".png", tile.picture)[1].tobytes())
                 boxes = zip(tile.guesses.xyxy.tolist(), tile.guesses.class_index.tolist(), strict=True)
                 marks = [Mark(self._card.classes[index], (x0, y0), (x1, y1)) for (x0, y0, x1, y1), index in boxes]
                 picture.with_suffix(".xml").write_bytes(
                     voc_xml(picture.name, (TILE_PX, TILE_PX), marks, "model-labelled by Stemline")
                 )
-            partial.rename(folder)
+            for path in sorted(Path(partial).iterdir()):
+                path.rename(folder / path.name)
         return len(self._kept)

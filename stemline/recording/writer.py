@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from threading import Thread
 
 from stemline.belt.blocks import Arrival, Block
-from stemline.errors import StemlineError
+from stemline.errors import SettingsError, StemlineError
 from stemline.recording.format import FIRST_LINE, SUFFIX, Header, encode
 from stemline.recording.reader import take_paths
 
@@ -20,6 +20,12 @@ SYNC_BYTES = 64 << 20
 SPARE_BYTES, SPARE_SHARE = 1 << 30, 0.02
 """The lesser of these is left free on the disk, for the journal and all else."""
 CLOSING_S = 10
+
+
+def check_folder(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SettingsError(f"record.path {folder}: {nearest} is not a folder that can be written")
 
 
 class Recorder:
@@ -50,6 +56,15 @@ class Recorder:
     def close(self) -> None:
         self._queue.put(None)
         self._thread.join(CLOSING_S)
+        if self._thread.is_alive():
+            log.warning(
+                "the disk is too slow, so the recording lacks its last %.0f MB",
+                (self._offered_bytes - self._taken_bytes) / 1e6,
+            )
+
+    @property
+    def has_belt(self) -> bool:
+        return self._taken_bytes > 0
 
     def _run(self) -> None:
         try:

@@ -13,9 +13,9 @@ from stemline.calibration.file import Calibration
 from stemline.errors import StemlineError
 from stemline.recording import writer
 from stemline.recording.format import Header
-from stemline.recording.reader import open_takes, take_paths
+from stemline.recording.reader import open_take, take_paths
 from stemline.settings import RobotSettings, load_settings
-from tests.support.processes import PATIENCE_S, ROOT, fetch, json_lines, receive_until, stemline
+from tests.support.processes import PATIENCE_S, ROOT, fetch, json_lines, receive_until, refusal, stemline
 
 HEADER = Header(
     mm_per_px=1, mm_per_line=1, calibration=Calibration(), robot=RobotSettings(), model="", score_threshold=0.5
@@ -32,7 +32,8 @@ def record(folder, max_bytes=1e9):
 
 
 def played(folder):
-    return [block.line // 4 for take in open_takes(take_paths(folder), load_settings()) for block in take.arrivals()]
+    takes = filter(None, (open_take(path, load_settings()) for path in take_paths(folder)))
+    return [block.line // 4 for take in takes for block in take.arrivals()]
 
 
 def without(picks, *keys):
@@ -42,7 +43,11 @@ def without(picks, *keys):
 
 
 def test_a_killed_recording_replays_the_live_picks_under_the_live_settings(start, subscribe, tmp_path):
-    daemon = start(NARROW + "[robot]\ndecision_mm = 250\nreach_mm = 2000", "record", tmp_path / "belt")
+    daemon = start(
+        NARROW + "[robot]\ndecision_mm = 250\nreach_mm = 2000\n[detector]\nscore_threshold = 0.7",
+        "record",
+        tmp_path / "belt",
+    )
     live = receive_until(subscribe(daemon.address), lambda message: message.get("inspected_mm", 0) > 5000)["pick"]
     daemon.process.kill()
     daemon.process.wait()
@@ -108,6 +113,29 @@ def test_a_take_cut_anywhere_plays_to_there_and_a_changed_byte_never_passes(tmp_
         assert str(other) in str(error)  # noqa: PT017 (a changed length may look like a cut)
 
 
+def test_a_damaged_take_costs_only_its_own_tail_and_a_power_cuts_zeros_cost_nothing(tmp_path):
+    for _ in range(3):
+        record(tmp_path / "belt")
+    first, second, _ = take_paths(tmp_path / "belt")
+    first.write_bytes(first.read_bytes() + bytes(4096))
+    second.write_bytes(second.read_bytes()[:-1] + b"x")
+    result = stemline("replay", tmp_path / "belt")
+    assert "0003.belt" in result.stderr
+    assert "0002.belt is damaged" in refusal(result)
+    assert "0001" not in refusal(result)
+
+
+def test_naming_the_recorded_scale_keeps_the_recorded_line_height(tmp_path):
+    recorder = writer.Recorder(tmp_path, 1e9, HEADER.model_copy(update={"mm_per_line": 0.9}))
+    recorder.offer(BLOCKS[0])
+    recorder.close()
+    assert open_take(tmp_path / "0001.belt", load_settings(source={"mm_per_px": 1})).cell.pixel.along_mm == 0.9
+
+
+def test_record_fails_if_it_saved_nothing(tmp_path):
+    assert "no belt was recorded" in refusal(stemline("record", tmp_path, "--max-gb", 1e-6, "--metres", 0.2))
+
+
 def test_a_later_format_is_named(tmp_path):
     (tmp_path / "0001.belt").write_bytes(b"stemline recording 2\n")
     with pytest.raises(StemlineError, match="later format"):
@@ -115,7 +143,7 @@ def test_a_later_format_is_named(tmp_path):
 
 
 def test_a_recording_of_format_1_opens_whole():
-    (take,) = open_takes([ROOT / "tests/data/format-1.belt"], load_settings())
+    take = open_take(ROOT / "tests/data/format-1.belt", load_settings())
     assert (take.cell.pixel.along_mm, take.robot.decision_mm, take.cell.calibration.robot.origin_mm) == (
         0.6,
         250,

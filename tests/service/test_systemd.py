@@ -61,12 +61,20 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
 def test_it_is_ready_once_warm_and_feeds_the_watchdog_until_its_detector_hangs(manager, start):
     daemon = start(command=[sys.executable, "-c", HANGING])
     assert "STATUS=starting" in manager.until("READY=1")
-    assert "device: " in daemon.log_path.read_text()
     manager.until("WATCHDOG=1")
     daemon.process.send_signal(signal.SIGUSR1)
     manager.until("STATUS=detector_fault")
     with pytest.raises(queue.Empty):
         manager.heard.get(timeout=1)
+
+
+def test_it_is_not_ready_before_the_detector_has_answered(manager, start):
+    daemon = start(
+        command=[sys.executable, "-c", HANGING.replace("sys.exit", "signal.raise_signal(signal.SIGUSR1) or ")]
+    )
+    daemon.logs("device: ")
+    time.sleep(2)
+    assert list(manager.heard.queue) == ["STATUS=starting"]
 
 
 def test_a_model_that_cannot_be_loaded_is_never_ready(manager):
@@ -101,13 +109,14 @@ def test_reloads_lose_and_double_no_stem_and_a_bad_model_leaves_the_old_one(
 
     save()
     daemon = start(
-        f'[source]\nkind = "files"\npath = "{short_belt.folder}"\nspeed_m_s = 0.4\n[detector]\nmodel = "m.onnx"'
+        f'[source]\nkind = "files"\npath = "{short_belt.folder}"\nspeed_m_s = 0.25\n[detector]\nmodel = "m.onnx"'
     )
     subscriber = subscribe(daemon.address)
     manager.until("READY=1")
     for change, why in (
         ({"mm_per_px": 2}, "needs a restart"),
         ({"bias": 20}, "all over"),
+        ({"bias": -20}, "no stem"),
         ({"bias": float("nan")}, "NaN"),
     ):
         save(**change)
@@ -125,3 +134,5 @@ def test_reloads_lose_and_double_no_stem_and_a_bad_model_leaves_the_old_one(
     ]
     assert (picks[0]["class"], picks[-1]["class"]) == ("stem", "stalk")
     manager.until("STOPPING=1")
+    save(bias=20)
+    assert stemline("run", "--model", tmp_path / "m.onnx").returncode == 78
