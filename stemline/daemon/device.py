@@ -56,7 +56,8 @@ def load_detector(settings: DetectorSettings, stop: Event | None = None, quietly
 def _count_on_drawn_belt(loaded: Loaded, leaves_per_metre: float, width_px: int) -> int:
     drawn = SimulatorSettings(width_px=width_px, leaves_per_metre=leaves_per_metre)
     strip = SimulatedBelt(drawn, 1.5).lines(0, TILE_PX)
-    return sum(map(len, loaded.detector.submit(strip, tile_lefts(width_px))().checked().tiles))
+    findings = loaded.detector.submit(strip, tile_lefts(width_px))().checked()
+    return sum(map(len, findings.tiles)) + findings.overflow
 
 
 def try_out(loaded: Loaded) -> None:

@@ -46,14 +46,11 @@ def serve(read_settings: Callable[[], Settings], stop: Event, reload: Event, met
     """
     settings, metrics, view = read_settings(), Metrics(), View()
     cell, recorder = load_cell(settings.source), None
-    with (
-        suppress(StoppedError),
-        ExitStack() as unhurried,
-        ExitStack() as stack,
-    ):  # the robot hears `stopped` before any slow closing
+    with ExitStack() as unhurried, ExitStack() as stack:  # the robot hears `stopped` before any slow closing
         publisher = stack.enter_context(closing(Publisher(settings.publish)))
         server = stack.enter_context(closing(Server(settings.metrics, metrics, view)))
         reporter = stack.enter_context(Reporter(publisher, metrics, view, cell, settings.robot))
+        stack.enter_context(suppress(StoppedError))
         log.info("run %s: picks on %s, metrics on %smetrics", reporter.messages.run, publisher.address, server.url)
         if settings.metrics.view != "off":
             log.info("live view: %s", server.url)
