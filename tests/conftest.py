@@ -1,4 +1,7 @@
 import os
+import shutil
+from contextlib import closing
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +12,7 @@ from stemline.detect.model import load_model
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from tests.support.belts import write_blocks
+from tests.support.cell import Cell
 from tests.support.processes import PATIENCE_S, Daemon
 
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine torch's threads spin against each other
@@ -83,3 +87,11 @@ def subscribe():
         yield subscribe
         for opened in sockets:
             opened.close()
+
+
+@pytest.fixture
+def cell(tmp_path):
+    if not (find_spec("gi") and shutil.which("ip")) and not os.environ.get("CI"):
+        pytest.skip("needs the `camera` extra, Aravis and iproute2")
+    with closing(Cell(tmp_path)) as cell:
+        yield cell

@@ -13,7 +13,7 @@ from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.stitch import Edge, Stitcher
 from stemline.calibration.file import read_calibration
 from stemline.cli.main import main
-from tests.support.processes import json_lines, stemline
+from tests.support.processes import COMMAND, PATIENCE_S, json_lines, stemline
 
 WIDTH, LINES, ACROSS_MM, ALONG_MM, SKEW = 2048, 1200, 0.7431, 0.6187, np.radians(0.4)
 RNG = np.random.default_rng(0)
@@ -157,6 +157,19 @@ def test_a_mirrored_picture_is_known_for_one_and_a_new_scale_outdates_the_robot(
     calibrate("scale", mirror, "--span-mm", "212.1", "141.4")
     assert read_calibration(tmp_path / "calibration.json").scale.mm_per_px == pytest.approx(ACROSS_MM * 1.01, rel=2e-4)
     assert "older than the scale" in stemline("replay", mirror, "--calibration", "calibration.json").stderr
+
+
+def test_marks_through_a_camera_count_from_where_its_encoder_says_the_belt_stopped(calibrate, pictures, cell, tmp_path):
+    calibrate("scale", "target.bmp")
+    calibrate("marks", "target.bmp", "--out", "stored.csv")
+    cell.plug_in(cv2.imread(str(pictures / "target.bmp"), 0), 40, format="Mono8", counts_per_line=1, overrun_lines=25)
+    marks = cell.start(*COMMAND, "calibrate", "marks", "--config", cell.settings())
+    cell.send(0, LINES // 40)
+    assert marks.wait(PATIENCE_S) == 0
+    stored, live = (
+        np.loadtxt(name, delimiter=",", skiprows=1, usecols=(1, 2)) for name in ("stored.csv", "points.csv")
+    )
+    assert np.abs(live - stored - (25 * ALONG_MM, 0)).max() < 0.05
 
 
 @pytest.mark.parametrize(
