@@ -1,6 +1,8 @@
 """The daemon, over real sockets."""
 
 import json
+import os
+import pty
 import re
 import shutil
 import signal
@@ -59,6 +61,18 @@ def test_a_signal_finishes_the_work_in_hand_and_exits_zero(start, subscribe, num
     last = receive_until(subscriber, lambda message: message.get("state") == "stopped")["status"][-1]
     assert daemon.process.wait(PATIENCE_S) == 0
     assert last["inspected_mm"] == pytest.approx(last["scanned_mm"] - 120, abs=1.5)
+
+
+def test_closing_its_terminal_ends_it_rather_than_reloading():
+    terminal, own = pty.openpty()
+    with subprocess.Popen(["setsid", "--ctty", *COMMAND, "run"], stdin=own, stderr=own) as daemon:
+        try:
+            os.close(own)
+            with open(terminal, "rb", buffering=0) as screen:
+                next(line for line in screen if b"state: running" in line)
+            assert daemon.wait(PATIENCE_S) >= 0
+        finally:
+            daemon.kill()
 
 
 def test_a_bad_block_is_a_fault_that_the_robot_hears_of(start, subscribe, short_belt, tmp_path):

@@ -1,5 +1,6 @@
 """`stemline run`."""
 
+import os
 import signal
 from argparse import Namespace
 from functools import partial
@@ -8,14 +9,13 @@ from typing import Any
 
 
 def main(args: Namespace, **sections: dict[str, Any]) -> bool:
-    stop, reload = Event(), Event()
+    stop, reload, had_terminal = Event(), Event(), os.isatty(2)
 
     def handle(number: int, _: object) -> None:
-        if number != signal.SIGHUP:
+        ends = number != signal.SIGHUP or os.isatty(2) != had_terminal  # a terminal that closes sends SIGHUP too
+        if ends:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C again ends even a daemon that is stuck
-        Thread(
-            target=(reload if number == signal.SIGHUP else stop).set
-        ).start()  # the code interrupted may hold its lock
+        Thread(target=(stop if ends else reload).set).start()  # the code interrupted may hold the event's lock
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, handle)

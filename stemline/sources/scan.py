@@ -100,10 +100,9 @@ class Scan:
         return self._review(now_s)
 
     def lost(self) -> list[Arrival]:
+        """The lines in hand are seconds old by now, and the belt may be anywhere."""
         self._tracker.rest(known=False)
-        return [
-            Skip(self._odometer.epoch, self._tracker.position.scanned_mm, "camera")
-        ]  # what is in hand is seconds old
+        return [Skip(self._odometer.epoch, self._tracker.position.scanned_mm, "camera")]
 
     def reconnected(self, now_s: float) -> list[Arrival]:
         self._odometer.reconnect()
@@ -133,8 +132,10 @@ class Scan:
         held: list[Arrival] = [replace(block, arrived_s=now_s) for block in odometer.halt()]
         if was_stopped and not held:
             return []
-        broken_mm = self._adrift * self._broken * self.form.block_lines * self._mm_per_line
-        return [*held, Halt.PAUSE, *[Skip(odometer.epoch, belt_mm + broken_mm, "camera")] * bool(self._broken)]
+        if not self._broken:
+            return [*held, Halt.PAUSE]
+        broken_mm = self._broken * self.form.block_lines * self._mm_per_line if self._adrift else 0
+        return [*held, Halt.PAUSE, Skip(odometer.epoch, belt_mm + broken_mm, "camera")]
 
     def _condition(self, silent: bool, behind_mm: float) -> Condition:
         if self._unusable:
