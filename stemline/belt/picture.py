@@ -1,5 +1,6 @@
 """Judges from a sample of each block whether the picture can be used, and whether it moves."""
 
+import cv2
 import numpy as np
 
 from stemline.arrays import Image
@@ -14,8 +15,9 @@ STILL = 1.15
 """On a still belt, lines a block apart differ no more than neighbouring lines do, give or take this factor."""
 
 
-def _sample(pixels: Image) -> Image:
-    return pixels[:: max(len(pixels) // SAMPLE_LINES, 1), :: max(pixels.shape[1] // SAMPLE_COLUMNS, 1)].copy()
+def _sample(pixels: Image, lines: int = SAMPLE_LINES) -> Image:
+    size = min(pixels.shape[1], SAMPLE_COLUMNS), min(len(pixels), lines, SAMPLE_LINES)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST)
 
 
 class PictureCheck:
@@ -28,7 +30,7 @@ class PictureCheck:
         self.level = 0  # the middle one of the latest block
 
     def flaw(self, pixels: Image) -> Flaw | None:
-        sample = _sample(pixels)
+        sample = _sample(pixels, max(len(pixels) // 8, 4))  # so that short blocks cost little more a metre
         before, self._before = self._before, sample
         share_below = np.bincount(sample.ravel(), minlength=256).cumsum() / sample.size
         darkest, shadow, self.level, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.5, 0.99)).tolist()
