@@ -68,7 +68,7 @@ def test_closing_its_terminal_ends_it_rather_than_reloading():
     with subprocess.Popen(["setsid", "--ctty", *COMMAND, "run"], stdin=own, stderr=own) as daemon:
         try:
             os.close(own)
-            with open(terminal, "rb", buffering=0) as screen:
+            with os.fdopen(terminal, "rb", buffering=0) as screen:
                 next(line for line in screen if b"state: running" in line)
             assert daemon.wait(PATIENCE_S) >= 0
         finally:
