@@ -136,6 +136,7 @@ class Reporter:
                 return
 
     def _status(self, condition: Condition) -> None:
+        self._metrics.state.state(condition.state)
         with self._lock:
             position = self._look()
             self._send_status(condition)
@@ -145,7 +146,6 @@ class Reporter:
                 log.info("state: %s", condition.state)
             else:
                 log.warning("state: %s: %s", *condition)
-            self._metrics.state.state(condition.state)
         refusal = self._refused and f"reload refused: {self._refused}"
         if (summary := "; ".join(filter(None, (*condition, refusal)))) != self._summary:
             notify(STATUS=summary)
