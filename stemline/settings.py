@@ -183,18 +183,25 @@ class Settings(BaseSettings):
     record: RecordSettings = RecordSettings()
 
 
+def read_limited(what: str, path: Path, max_bytes: int) -> str:
+    """The text of a file that the daemon is set up by; `what` names its kind in messages."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+        if len(content) > max_bytes:
+            limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
+            raise SettingsError(f"{what} {path} is larger than the limit of {limit}")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{what} {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{what} {path} is not UTF-8 text; save it as UTF-8") from error
+
+
 def _read_file(path: Path) -> dict[str, Any]:
     """Paths in the file count from the file's own folder."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise SettingsError(f"settings {path} is larger than the limit of {MAX_FILE_BYTES >> 10} KiB")
-        values = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise SettingsError(f"settings {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"settings {path} is not UTF-8 text; save it as UTF-8") from error
+        values = tomllib.loads(read_limited("settings", path, MAX_FILE_BYTES))
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"settings {path} is not valid TOML: {error}") from error
     for section, key in (name.split(".") for name in PATH_KEYS):

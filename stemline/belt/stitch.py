@@ -10,7 +10,7 @@ import numpy as np
 from stemline.arrays import Image
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.scale import FlatField, Scaler
-from stemline.belt.tiling import HURRIED_PX, OVERLAP_PX, PADDING, STRIDE_PX, TILE_PX, UNDECIDED_PX, tile_lefts
+from stemline.belt.tiling import HURRIED_PX, PADDING, STRIDE_PX, TILE_PX, UNDECIDED_PX, tile_lefts
 from stemline.errors import StemlineError
 
 
@@ -86,7 +86,7 @@ class Stitcher:
                 self._top_px += len(self._chunks.popleft())
         if self._lead_mm is not None and self.line * self._mm_per_line - self.decided_mm > self._lead_mm:
             for row in self._newest(Edge.TILE, HURRIED_PX):
-                self._due_px = row.top_px + row.height_px - OVERLAP_PX + TILE_PX
+                self._due_px = row.top_px + row.height_px + STRIDE_PX
                 yield row
 
     def flush(self, below: Edge) -> list[Row]:

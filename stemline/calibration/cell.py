@@ -27,8 +27,10 @@ def cell_of(source: SourceSettings, calibration: Calibration) -> Cell:
     return Cell(PixelSize(mm_per_px, source.mm_per_line or mm_per_px), calibrated, calibration)
 
 
-def load_cell(source: SourceSettings, recorded: Calibration | None = None) -> Cell:
-    calibration = read_calibration(source.calibration) if source.calibration else recorded or Calibration()
+def load_cell(source: SourceSettings, calibration: Calibration | None = None) -> Cell:
+    """Reads the calibration that `source` names, unless one is given."""
+    if calibration is None:
+        calibration = read_calibration(source.calibration) if source.calibration else Calibration()
     for key in ("mm_per_px", "mm_per_line"):
         given, measured = getattr(source, key), getattr(calibration.scale, key, None)
         if given and measured and not math.isclose(given, measured, rel_tol=1e-4):

@@ -11,7 +11,7 @@ from stemline.atomic import write_atomically
 from stemline.belt.blocks import PixelSize, layout
 from stemline.belt.scale import FlatField
 from stemline.errors import SettingsError, explain
-from stemline.settings import PixelMm, Section
+from stemline.settings import PixelMm, Section, read_limited
 
 MAX_FILE_BYTES = 8 << 20
 
@@ -79,15 +79,7 @@ class Calibration(Section):
 
 def read_calibration(path: Path) -> Calibration:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise SettingsError(f"calibration {path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return Calibration.model_validate_json(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise SettingsError(f"calibration {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"calibration {path} is not UTF-8 text; save it as UTF-8") from error
+        return Calibration.model_validate_json(read_limited("calibration", path, MAX_FILE_BYTES))
     except ValidationError as error:
         raise SettingsError(f"calibration {path} cannot be used: {explain(error):.400}") from error
 

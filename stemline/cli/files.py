@@ -13,9 +13,8 @@ PATTERNS = ("configs/*.toml", "configs/*.yml", "configs/grafana/**/*.*", "exampl
 
 
 def main(args: Namespace) -> None:
-    root = (
-        shipped if (shipped := PACKAGE / "shipped").is_dir() else PACKAGE.parent
-    )  # a wheel's copy, or the clone's own
+    shipped = PACKAGE / "shipped"
+    root = shipped if shipped.is_dir() else PACKAGE.parent  # a wheel's copy, or the clone's own
     for path in sorted(path for pattern in PATTERNS for path in root.glob(pattern)):
         copy = args.folder / path.relative_to(root)
         if not copy.exists():

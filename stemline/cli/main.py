@@ -6,7 +6,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -31,6 +31,16 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, such as 0.75, not {text!r}")
 
 
+def _subcommands(parent: argparse.ArgumentParser, dest: str) -> Callable[..., argparse.ArgumentParser]:
+    """The result adds one, given its name, its summary and the parsers whose options it shares."""
+    choices = parent.add_subparsers(dest=dest, required=True, metavar=dest.upper())
+
+    def add(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return choices.add_parser(name, help=summary, description=summary, parents=parents)
+
+    return add
+
+
 def _add_training_options(train: argparse.ArgumentParser) -> None:
     train.add_argument("data", metavar="DATA", help="a folder of labelled pictures, or `simulator` for drawn leaves")
     train.add_argument("--out", type=Path, required=True, metavar="MODEL.onnx")
@@ -49,7 +59,7 @@ def _add_training_options(train: argparse.ArgumentParser) -> None:
 
 
 def _add_calibration_steps(calibrate: argparse.ArgumentParser, config: argparse.ArgumentParser) -> None:
-    steps = calibrate.add_subparsers(dest="step", required=True, metavar="STEP")
+    step = _subcommands(calibrate, "step")
     stored = argparse.ArgumentParser(add_help=False, parents=[config])
     stored.add_argument(
         "--calibration", type=Path, metavar="FILE", help="default: source.calibration, or else calibration.json"
@@ -58,9 +68,6 @@ def _add_calibration_steps(calibrate: argparse.ArgumentParser, config: argparse.
     picture.add_argument("path", nargs="?", metavar="PATH", help="an image or a folder of blocks; default: the camera")
     exact = argparse.ArgumentParser(add_help=False)
     exact.add_argument("--tolerance-mm", type=_positive, default=0.5, metavar="X", help="default: %(default)s")
-
-    def step(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        return steps.add_parser(name, help=summary, description=summary, parents=parents)
 
     step("dark", "the black level of each column, with the lens capped", picture)
     step("flat", "the gain of each column, from a clean, lit belt", picture)
@@ -100,10 +107,7 @@ def parser() -> argparse.ArgumentParser:
     )
 
     top = argparse.ArgumentParser(prog="stemline", description="Finds leaf stems on a belt and tells a robot.")
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, parents=parents)
+    command = _subcommands(top, "command")
 
     command("run", "the daemon; with no settings, on the simulated belt", device)
 

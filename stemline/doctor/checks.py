@@ -23,7 +23,7 @@ from stemline.monitor.server import Server
 from stemline.monitor.view import View
 from stemline.recording.writer import check_folder
 from stemline.settings import Settings
-from stemline.sources.aravis import SOCKET_BYTES, SOCKET_LIMIT, CameraLostError, Connection
+from stemline.sources.aravis import SOCKET_LIMIT, CameraLostError, Connection, socket_bytes
 from stemline.sources.files import block_paths, read_blocks
 from stemline.sources.scan import Form
 
@@ -144,7 +144,7 @@ class Examination:
         form, limit = self._form, int(SOCKET_LIMIT.read_text())
         block_bytes = form.width_px * form.block_lines * (1 if form.mono else 3) if form else 2 << 20
         if limit < block_bytes:
-            wanted = max(SOCKET_BYTES, 2 * block_bytes)
+            wanted = socket_bytes(block_bytes)
             remedy = f"for a GigE camera, sysctl -w net.core.rmem_max={wanted}, and keep it in /etc/sysctl.d"
             return fail(f"a socket holds {limit} bytes, which is less than a block", remedy)
         return ok(f"a socket holds {limit} bytes")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ Message = dict[str, Any]
 
 def encode(message: Message) -> str:
     return json.dumps(message, allow_nan=False)
+
+
+def stamped(message: Message) -> bytes:
+    """As it is sent."""
+    return encode(message | {"sent_unix_s": round(time.time(), 4)}).encode()
 
 
 def _mm(value: float | None) -> float | None:

@@ -1,6 +1,5 @@
 """The daemon's two sockets: PUB for picks and status, and ROUTER for picks that a subscriber missed."""
 
-import time
 from contextlib import ExitStack
 from threading import Event, Thread
 
@@ -10,7 +9,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from stemline.errors import StemlineError
 from stemline.link.keys import Keyring
-from stemline.link.messages import STATUS, Message, encode
+from stemline.link.messages import STATUS, Message, stamped
 from stemline.link.recall import Recall
 from stemline.settings import PublishSettings
 
@@ -65,7 +64,7 @@ class Publisher:
 
     def send(self, topic: str, message: Message) -> None:
         extra = {"fetch_port": self.fetch_port} if topic == STATUS else {}
-        body = encode(message | extra | {"sent_unix_s": round(time.time(), 4)}).encode()
+        body = stamped(message | extra)
         self._recall.note(topic, message, body)
         self._socket.send_multipart([topic.encode(), body])
 

@@ -1,12 +1,11 @@
 """Keeps the picks that are still in reach, and answers requests for them."""
 
 import json
-import time
 from collections import deque
 from threading import Lock
 from typing import NamedTuple
 
-from stemline.link.messages import PICK, VERSION, Message, encode
+from stemline.link.messages import PICK, VERSION, Message, encode, stamped
 
 MAX_PICKS = 8192
 MAX_REQUEST_BYTES = 1024
@@ -60,4 +59,4 @@ class Recall:
         after = after if asked.get("run", run) == run else 0
         head = {"version": VERSION, "run": run, "last_pick_seq": last_seq, "scanned_mm": scanned_mm}
         picks = (pick.body for pick in kept if pick.seq > after and pick.expires_mm > scanned_mm)
-        return [encode(head | {"sent_unix_s": round(time.time(), 4)}).encode(), *picks]
+        return [stamped(head), *picks]

@@ -60,12 +60,13 @@ class Take(Source):
 
     def __init__(self, header: Header, records: Iterator[Header | Arrival], settings: Settings) -> None:
         given = settings.source
-        if not (read_calibration(given.calibration) if given.calibration else header.calibration).scale:
+        calibration = read_calibration(given.calibration) if given.calibration else header.calibration
+        if not calibration.scale:
             mm_per_line = given.mm_per_line or (header.mm_per_line if header.mm_per_line != header.mm_per_px else None)
             given = given.model_copy(
                 update={"mm_per_px": given.mm_per_px or header.mm_per_px, "mm_per_line": mm_per_line}
             )
-        super().__init__((), load_cell(given, header.calibration))
+        super().__init__((), load_cell(given, calibration))
         self.header, self._records = header, records
         self.robot = header.robot.model_copy(update=settings.robot.model_dump(exclude_unset=True))
 

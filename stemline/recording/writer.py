@@ -34,8 +34,8 @@ class Recorder:
     def __init__(self, folder: Path, max_bytes: float, header: Header) -> None:
         self._folder, self._max_bytes = folder, max_bytes
         self._queue: SimpleQueue[Header | Arrival | None] = SimpleQueue()
-        self._offered_bytes = self._taken_bytes = self._dropped = 0  # each is written by one thread only
-        self.is_on = True
+        self._offered_bytes = self._taken_bytes = 0  # each is written by one thread only
+        self.is_on, self._has_dropped = True, False
         self._queue.put(header)
         self._thread = Thread(target=self._run, name="record", daemon=True)
         self._thread.start()
@@ -46,9 +46,9 @@ class Recorder:
         if not self.is_on:
             return
         if size and self._offered_bytes - self._taken_bytes > MAX_WAITING_BYTES:
-            if not self._dropped:
+            if not self._has_dropped:
                 log.warning("the disk is too slow, so the recording has gaps that the live run has not")
-            self._dropped += 1
+            self._has_dropped = True
             return
         self._offered_bytes += size
         self._queue.put(arrival)
@@ -98,11 +98,8 @@ class Recorder:
                         raise StemlineError("the disk is nearly full")
                     file.writelines(parts)
                     file.flush()
-                    whole, blocks, self._taken_bytes = (
-                        whole + size,
-                        blocks + bool(pixels),
-                        self._taken_bytes + len(pixels),
-                    )
+                    whole, blocks = whole + size, blocks + bool(pixels)
+                    self._taken_bytes += len(pixels)
                     if whole - synced > SYNC_BYTES:
                         os.fdatasync(file.fileno())
                         synced = whole

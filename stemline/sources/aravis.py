@@ -45,6 +45,11 @@ class CameraLostError(StemlineError):
     """Trying again may help."""
 
 
+def socket_bytes(block_bytes: int) -> int:
+    """The size of receive buffer to ask for."""
+    return max(SOCKET_BYTES, 2 * block_bytes)
+
+
 @cache
 def import_aravis() -> tuple[Any, type[Exception]]:
     """The library, and what it raises."""
@@ -204,14 +209,14 @@ class Connection:
         # a packet to be sent again would hold up every later block, so none is asked for.
         self._stream.set_properties(
             socket_buffer=self._aravis.GvStreamSocketBuffer.FIXED,
-            socket_buffer_size=max(SOCKET_BYTES, 2 * payload),
+            socket_buffer_size=socket_bytes(payload),
             packet_resend=self._aravis.GvStreamPacketResend.NEVER,
             frame_retention=FOR_EVER_US,
         )
         if SOCKET_LIMIT.exists() and (limit := int(SOCKET_LIMIT.read_text())) < payload:
             log.warning(
                 "a block is %d bytes and a socket holds %d, so blocks may be lost; set net.core.rmem_max to %d",
-                *(payload, limit, max(SOCKET_BYTES, 2 * payload)),
+                *(payload, limit, socket_bytes(payload)),
             )
 
     def _frame(self, buffer: Any) -> Frame | str:

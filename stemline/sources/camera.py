@@ -56,7 +56,6 @@ class Camera(Source):
         return now_s - self._asked_s < SILENCE_S and now_s - max(self._tried_s, self._heard_s or 0) < LONGEST_ATTEMPT_S
 
     def arrivals(self) -> Iterator[Arrival]:
-        self._heard_s = time.monotonic()
         self._thread.start()
         while not self._stop.is_set():
             self._asked_s = time.monotonic()

@@ -1,9 +1,9 @@
 """Where the belt is and how fast it moves, for status and expiry. Picks never take their place from here."""
 
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from stemline.belt.counter import Counter
+from stemline.belt.counter import LINE_COUNT, Counter
 
 SPEED_WINDOW_S = 0.5
 
@@ -12,7 +12,7 @@ SPEED_WINDOW_S = 0.5
 class Position:
     epoch: int = 0
     cause: str = ""  # why the epoch began
-    counter: Counter = field(default_factory=Counter)
+    counter: Counter = LINE_COUNT
     scanned_mm: float = 0  # the furthest that the belt has come
     belt_mm: float | None = 0  # where it was at `seen_s`; None while that is not known
     seen_s: float = 0
