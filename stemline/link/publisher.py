@@ -14,8 +14,8 @@ from stemline.link.recall import Recall
 from stemline.settings import PublishSettings
 
 LINGER_MS = 500
-MAX_INCOMING_BYTES = 1 << 16
-"""A peer that sends a larger frame is disconnected."""
+MAX_SUBSCRIBER_BYTES, MAX_REQUESTER_BYTES = 1024, 1 << 16
+"""A peer that sends a larger frame is disconnected. A subscriber sends only its handshake and its topics."""
 REQUESTS_WAITING = 8
 ANSWER_PAUSE_S = 0.002
 """Between answers, so that a flood of requests cannot take time from picks."""
@@ -41,6 +41,7 @@ class Publisher:
                     guard.configure_curve_callback("stemline", self._keyring)
             self._socket = stack.enter_context(context.socket(zmq.PUB))
             self._socket.setsockopt(zmq.LINGER, LINGER_MS)
+            self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_SUBSCRIBER_BYTES)
             self._peers: set[int] = set()
             self._comings = stack.enter_context(
                 self._socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
@@ -49,6 +50,7 @@ class Publisher:
             self.address = self._bind(self._socket, port, f"publish.address {settings.address}")
             requests = stack.enter_context(context.socket(zmq.ROUTER))
             requests.setsockopt(zmq.LINGER, 0)
+            requests.setsockopt(zmq.MAXMSGSIZE, MAX_REQUESTER_BYTES)
             requests.set_hwm(REQUESTS_WAITING)
             bound = self._bind(requests, settings.fetch_port, f"publish.fetch_port {settings.fetch_port}")
             self.fetch_port = int(bound.rpartition(":")[2])
@@ -69,7 +71,6 @@ class Publisher:
         self._socket.send_multipart([topic.encode(), body])
 
     def _bind(self, socket: zmq.Socket[bytes], port: int, setting: str) -> str:
-        socket.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)
         socket.setsockopt(zmq.TCP_KEEPALIVE, 1)  # frees what is held for a peer that lost power
         socket.setsockopt(zmq.TCP_KEEPALIVE_IDLE, 60)
         if self._guarded:
