@@ -27,7 +27,7 @@ from camera import MM, WARM_UP, looped_belt, read_metrics, scrape
 from prometheus_client import generate_latest
 
 from stemline.belt.blocks import Block
-from stemline.belt.detections import Findings
+from stemline.belt.detections import Detector, Findings
 from stemline.daemon.pipeline import Pipeline
 from stemline.daemon.reporter import Reporter
 from stemline.link.publisher import Publisher
@@ -52,7 +52,7 @@ while True:
 """
 
 
-class Steady:
+class Steady(Detector):
     """Twelve stems in the middle of every tile."""
 
     found = stems(*(stem(90 + 75 * (index % 4), 100 + 100 * (index // 4), 50, 30 * index) for index in range(12)))

@@ -24,7 +24,7 @@ class Frame:
 
     @property
     def lines(self) -> int:
-        return len(self.block.pixels)
+        return self.block.lines
 
 
 class Odometer:
@@ -92,11 +92,13 @@ class Odometer:
 
     def _hand_on(self, frame: Frame, start: int, lines: int) -> list[Block]:
         """The frame stretched over these lines of belt, less those handed on before."""
-        pixels, seen = frame.block.pixels, max(self._handed_on - start, 0)
+        block, seen = frame.block, max(self._handed_on - start, 0)
         if seen >= lines:
             return []
-        if lines != len(pixels):
-            kind = cv2.INTER_AREA if lines < len(pixels) - 1 else cv2.INTER_NEAREST_EXACT
-            pixels = cv2.resize(pixels, (pixels.shape[1], lines), interpolation=kind)
+        if lines != block.lines:
+            kind = cv2.INTER_AREA if lines < block.lines - 1 else cv2.INTER_NEAREST_EXACT
+            block = block.showing(cv2.resize(block.pixels, (block.width_px, lines), interpolation=kind))
+        if seen:
+            block = block.showing(block.pixels[seen:])
         self._handed_on = start + lines
-        return [replace(frame.block, pixels=pixels[seen:], line=start + seen, epoch=self.epoch, counter=self.counter)]
+        return [replace(block, line=start + seen, epoch=self.epoch, counter=self.counter)]

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from stemline.arrays import Image
-from stemline.belt.blocks import Flaw
+from stemline.belt.blocks import Block, Flaw
 
 SAMPLE_LINES, SAMPLE_COLUMNS = 16, 256
 DARK_LEVEL, WHITE_LEVEL = 12, 250
@@ -20,6 +20,13 @@ def _sample(pixels: Image, lines: int = SAMPLE_LINES) -> Image:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST)
 
 
+def _levels(block: Block) -> Image:
+    """Its pixels with every colour in each line, in any order. A mosaic's lines lie side by side in pairs."""
+    if not block.is_mosaic or min(block.raw.shape) < 2:
+        return block.raw
+    return block.raw[: block.lines // 2 * 2, : block.width_px // 2 * 2].reshape(block.lines // 2, -1, 2)
+
+
 class PictureCheck:
     """`noisy` says that blocks come straight from a sensor, which never gives the same line twice."""
 
@@ -29,8 +36,8 @@ class PictureCheck:
         self._usual_shadow = 0.0
         self.level = 0  # the middle one of the latest block
 
-    def flaw(self, pixels: Image) -> Flaw | None:
-        sample = _sample(pixels, max(len(pixels) // 8, 4))  # so that short blocks cost little more a metre
+    def flaw(self, block: Block) -> Flaw | None:
+        sample = _sample(_levels(block), max(block.lines // 8, 4))  # so that short blocks cost little more a metre
         before, self._before = self._before, sample
         share_below = np.bincount(sample.ravel(), minlength=256).cumsum() / sample.size
         darkest, shadow, self.level, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.5, 0.99)).tolist()
@@ -39,7 +46,7 @@ class PictureCheck:
         if darkest >= WHITE_LEVEL:
             return Flaw.WASHED_OUT
         self._usual_shadow += (shadow - self._usual_shadow) * LEARNING_RATE
-        if before is None or not np.array_equal(sample, before):
+        if before is None or sample.tobytes() != before.tobytes():
             return None
         if (sample != sample[0]).any():
             return Flaw.REPEATED

@@ -1,7 +1,6 @@
-"""Brings scan lines to the model's scale."""
+"""How the camera's lines become the model's. This is the reference that the GPU's `scale` kernel follows."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -26,81 +25,81 @@ class FlatField:
     gain: Floats
 
 
-class Scaler:
-    """Scales fixed chunks of lines, counted from line 0, so that block boundaries cannot show."""
+def _halved(picture: Image, times: int) -> Image:
+    for _ in range(times):
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return picture
+
+
+class Scaling:
+    """Works in fixed chunks of lines, counted from line 0, so that block boundaries cannot show.
+
+    A chunk is `lines_in` of the camera's lines, of which the first `columns` pixels count, and `lines_out` scaled ones.
+    """
 
     def __init__(self, width_px: int, camera: PixelSize, model_mm_per_px: float, flat: FlatField | None = None) -> None:
         across, along = model_mm_per_px / camera.across_mm, model_mm_per_px / camera.along_mm
         # OpenCV halves an image many times faster than it averages by any other factor.
         self._halvings = max(0, math.floor(math.log2(min(across, along, width_px))))
-        step = 1 << self._halvings
-        self._columns = width_px // step * step
-        self.width_px = max(1, round(self._columns / across))
+        self.step = step = 1 << self._halvings
+        self.columns = width_px // step * step
+        self.width_px = max(1, round(self.columns / across))
         if self.width_px > MAX_SCALED_WIDTH_PX:
             raise SettingsError(
                 f"{width_px} pixels at {camera.across_mm:g} mm/px make a belt {width_px * camera.across_mm:.0f} mm"
                 f" wide, and the limit is {MAX_SCALED_WIDTH_PX * model_mm_per_px:.0f} mm; is mm_per_px right?"
             )
-        self._lines_out, lines_in = next(
+        self.lines_out, self.lines_in = next(
             (lines, taken)
             for lines in count(CHUNK_PX)
             if abs((taken := round(lines * along / step) * step) / (lines * along) - 1) <= SCALE_TOLERANCE
         )
         self.pixel = PixelSize(
-            camera.across_mm * self._columns / self.width_px, camera.along_mm * lines_in / self._lines_out
+            camera.across_mm * self.columns / self.width_px, camera.along_mm * self.lines_in / self.lines_out
         )
-        self._lines_in = lines_in
         self._filter = cv2.INTER_AREA if max(across, along) > 2 * step else cv2.INTER_LINEAR
-        self._flat = None
-        if flat:  # evening out the scaled lines is the same, and there are fewer
+        self.flat = None  # for a scaled chunk in BGR: evening that out is the same, and there are fewer pixels
+        if flat:
             dark, light = (
-                self._scale(np.repeat(line[None, : self._columns].astype(np.float32), lines_in, axis=0))
-                for line in (flat.dark, 1 / flat.gain)
+                self._in_colour(self.resized(np.repeat(line[None, : self.columns], step, axis=0), self.width_px, 1))
+                for line in (flat.dark.astype(np.float32), 1 / flat.gain.astype(np.float32))
             )
-            self._flat = dark.round().astype(np.uint8), 1 / light
-        self.start(0)
+            self.flat = FlatField(
+                *(np.repeat(line, self.lines_out, axis=0) for line in (dark.round().astype(np.uint8), 1 / light))
+            )
 
-    def start(self, line: int) -> int:
-        """Drops the lines in hand. The next line pushed is `line`; the result is the first scaled line's number."""
-        chunks, self._skipped = divmod(line, self._lines_in)
-        self._waiting: list[Image] = []
-        self._waiting_lines = self._skipped
-        return chunks * self._lines_out + self._scaled(self._skipped)
+    def scaled_px(self, line: int) -> int:
+        """The scaled line that starts where this one of the camera's does."""
+        chunks, rest = divmod(line, self.lines_in)
+        return chunks * self.lines_out + round(rest * self.lines_out / self.lines_in)
 
-    def push(self, pixels: Image) -> Iterator[Image]:
-        """Scaled BGR lines, which are the caller's to keep. `pixels` is free once this is exhausted."""
-        pixels = pixels[:, : self._columns]
-        while self._waiting_lines + len(pixels) >= self._lines_in:
-            needed = self._lines_in - self._waiting_lines
-            scaled = self._part(np.concatenate([*self._waiting, pixels[:needed]]) if self._waiting else pixels[:needed])
-            yield scaled.copy() if np.may_share_memory(scaled, pixels) else scaled
-            pixels, self._waiting, self._waiting_lines, self._skipped = pixels[needed:], [], 0, 0
-        if len(pixels):
-            self._waiting.append(pixels.copy())
-            self._waiting_lines += len(pixels)
+    def resized(self, picture: Image, width_px: int, height_px: int) -> Image:
+        return self._fitted(_halved(picture, self._halvings), width_px, height_px)
 
-    def waiting(self) -> list[Image]:
-        """The lines short of a chunk, scaled as well as can be. They come again when the chunk is whole."""
-        return [self._part(np.concatenate(self._waiting))] if self._waiting else []
+    def apply(self, chunks: Image, is_rgb: bool = False) -> Image:
+        """Whole chunks in mono, BGR or RGB, to BGR. The result may be `chunks` itself."""
+        lines = _halved(chunks, self._halvings)
+        height = self.lines_in // self.step
+        if (height, lines.shape[1]) != (self.lines_out, self.width_px):
+            each = (lines[top : top + height] for top in range(0, len(lines), height))
+            lines = np.concatenate([self._fitted(chunk, self.width_px, self.lines_out) for chunk in each])
+        lines = cv2.cvtColor(lines, cv2.COLOR_RGB2BGR) if is_rgb else self._in_colour(lines)
+        if self.flat is None:
+            return lines
+        even = np.empty(lines.shape, np.uint8)
+        for top in range(0, len(lines), self.lines_out):
+            chunk = slice(top, top + self.lines_out)
+            cv2.multiply(cv2.subtract(lines[chunk], self.flat.dark), self.flat.gain, even[chunk], dtype=cv2.CV_8U)
+        return even
 
-    def _scaled(self, lines: int) -> int:
-        return round(lines * self._lines_out / self._lines_in)
-
-    def _part(self, lines: Image) -> Image:
-        end = self._skipped + len(lines)
-        if len(lines) < self._lines_in:
-            lines = cv2.copyMakeBorder(lines, self._skipped, self._lines_in - end, 0, 0, cv2.BORDER_REPLICATE)
-        chunk = self._scale(lines)
-        if self._flat:
-            chunk = cv2.multiply(cv2.subtract(chunk, self._flat[0]), self._flat[1], dtype=cv2.CV_8U)
-        return chunk[self._scaled(self._skipped) : self._scaled(end)]
-
-    def _scale(self, chunk: Image) -> Image:
-        for _ in range(self._halvings):
-            chunk = cv2.resize(chunk, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    def _fitted(self, picture: Image, width_px: int, height_px: int) -> Image:
         # OpenCV averages only if neither side grows, so a side that does grow waits for a second pass.
-        shrunk = min(self.width_px, chunk.shape[1]), min(self._lines_out, len(chunk))
-        for size, kind in ((shrunk, self._filter), ((self.width_px, self._lines_out), cv2.INTER_LINEAR)):
-            if chunk.shape[1::-1] != size:
-                chunk = cv2.resize(chunk, size, interpolation=kind)
-        return cv2.cvtColor(chunk, cv2.COLOR_GRAY2BGR) if chunk.ndim == 2 else chunk
+        shrunk = min(width_px, picture.shape[1]), min(height_px, len(picture))
+        for size, kind in ((shrunk, self._filter), ((width_px, height_px), cv2.INTER_LINEAR)):
+            if picture.shape[1::-1] != size:
+                picture = cv2.resize(picture, size, interpolation=kind)
+        return picture
+
+    @staticmethod
+    def _in_colour(picture: Image) -> Image:
+        return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add, mul
 
-import numpy as np
-
-from stemline.arrays import Mask
-from stemline.belt.detections import Detections, same_stem
+from stemline.belt.detections import GRIP, NO_LENGTH, PAIRS, Detections
+from stemline.belt.stem import Stem, same_stem, stems_in
 from stemline.belt.stitch import Edge, Row
 from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, SLACK_PX, TILE_PX
 
@@ -28,57 +27,70 @@ class Pick:
     class_index: int
 
 
-def trusted(found: Detections, row: Row, left: int) -> Mask:
-    """Which of a tile's findings lie on the belt, and clear enough of every seam that another tile covers."""
-    size = np.array([min(row.width_px, TILE_PX), row.height_px])
-    edges = (Edge.TILE if left else Edge.NOTHING, row.above, Edge.NOTHING if left == row.lefts[-1] else Edge.TILE)
-    seams, unseen = np.array([(edge is not Edge.NOTHING, edge is Edge.UNSEEN) for edge in (*edges, row.below)]).T
-    depth = np.hstack([found.centre, size - found.centre])
-    clearance = np.hstack([found.xyxy[:, :2], size - found.xyxy[:, 2:]])
-    whole = (clearance >= WHOLE_PX) & (depth >= MIDDLE_PX - SLACK_PX)
-    clear = clearance >= np.where(unseen, CLEAR_PX, CONTEXT_PX)
-    return np.asarray(np.where(seams, (depth >= MIDDLE_PX) | whole | clear, depth >= 0).all(1))
+def _is_clear(edge: Edge, depth: float, clearance: float) -> bool:
+    """Given how far a finding's centre and its box are from that edge of the tile."""
+    if edge is Edge.NOTHING:
+        return depth >= 0
+    whole = clearance >= WHOLE_PX and depth >= MIDDLE_PX - SLACK_PX
+    return depth >= MIDDLE_PX or whole or clearance >= (CLEAR_PX if edge is Edge.UNSEEN else CONTEXT_PX)
 
 
-def _unmatched(found: Detections, known: Detections) -> Mask:
+def _is_trusted(stem: Stem, row: Row, left: int) -> bool:
+    """Whether a tile's finding lies on the belt, and clear enough of every seam that another tile covers."""
+    strip, x, y, box = row.strip, stem.centre.real, stem.centre.imag, stem.row
+    right = left + min(strip.width_px, TILE_PX)
+    return (
+        _is_clear(row.below, strip.bottom_px - y, strip.bottom_px - box[3])
+        and _is_clear(row.above, y - strip.top_px, box[1] - strip.top_px)
+        and _is_clear(Edge.TILE if left else Edge.NOTHING, x - left, box[0] - left)
+        and _is_clear(Edge.NOTHING if left == row.lefts[-1] else Edge.TILE, right - x, right - box[2])
+    )
+
+
+def _unmatched(found: list[Stem], known: list[Stem]) -> list[Stem]:
     """Pair findings with known stems one to one, nearest first, so that one stem cannot hide its neighbour."""
-    pairs = np.argwhere(same_stem(found, known))
-    distance = np.linalg.norm(found.centre[pairs[:, 0]] - known.centre[pairs[:, 1]], axis=1)
-    new, unclaimed = np.ones(len(found), bool), np.ones(len(known), bool)
-    for finding, stem in pairs[distance.argsort(kind="stable")]:
-        if new[finding] and unclaimed[stem]:
-            new[finding] = unclaimed[stem] = False
-    return new
+    pairs = [(finding, stem) for finding in found for stem in known if same_stem(finding, stem)]
+    paired: set[Stem] = set()
+    for pair in sorted(pairs, key=lambda pair: abs(pair[0].centre - pair[1].centre)):
+        if paired.isdisjoint(pair):
+            paired.update(pair)
+    return [finding for finding in found if finding not in paired]
 
 
 class Settler:
     """Remembers picks only while a later row could see them again."""
 
     def __init__(self) -> None:
-        self._known = Detections.none()
+        self._known: list[Stem] = []
         self._decided_px = 0
 
     def settle(self, row: Row, tiles: Sequence[Detections]) -> Detections:
         """The stems that this row makes certain, in millimetres across and along the belt."""
-        self._known = self._known[self._known.xyxy[:, 3] >= row.top_px]
-        remembered = len(self._known)
+        top_px = row.strip.top_px
+        self._known = known = [stem for stem in self._known if stem.row[3] >= top_px]
+        remembered = len(known)
         for left, found in zip(row.lefts, tiles, strict=True):
             if len(found):
+                corner = (left, top_px) * PAIRS + (0, 0)
+                on_belt = [Stem(list(map(add, each, corner))) for each in found.rows.tolist()]
                 # Findings that the tile cannot speak for are paired too, or a neighbour would take their place.
-                on_belt = found.moved(offset=(left, row.top_px))
-                undecided = on_belt.centre[:, 1] >= self._decided_px
-                fresh = _unmatched(on_belt, self._known) & trusted(found, row, left) & undecided
-                self._known = Detections.join([self._known, on_belt[fresh]])
+                fresh = _unmatched(on_belt, known)
+                known += [
+                    stem for stem in fresh if stem.centre.imag >= self._decided_px and _is_trusted(stem, row, left)
+                ]
         self._decided_px = row.decided_px
-        return Detections(self._known.rows[remembered:]).moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
+        scale = (row.pixel.across_mm, row.pixel.along_mm) * PAIRS + (1, 1)
+        return Detections.of([list(map(mul, stem.row, scale)) for stem in known[remembered:]])
 
 
 def picks_from(stems_mm: Detections) -> list[Pick]:
     """In order along the belt."""
-    runs = stems_mm.base - stems_mm.butt
-    columns = (stems_mm.centre, runs, stems_mm.has_ends, stems_mm.grip, stems_mm.score, stems_mm.class_index)
     picks = []
-    for (across, along), run, has_ends, grip, score, index in zip(*(each.tolist() for each in columns), strict=True):
-        heading, length = (math.degrees(math.atan2(*run)), math.hypot(*run)) if has_ends else (None, None)
-        picks.append(Pick(along, across, heading, length, grip[1], grip[0], score, index))
+    for stem in stems_in(stems_mm):
+        centre, run, (grip_across, grip_along) = stem.centre, stem.base - stem.butt, stem.row[GRIP]
+        has_ends = stem.length > NO_LENGTH
+        heading, length = (math.degrees(math.atan2(run.real, run.imag)), stem.length) if has_ends else (None, None)
+        picks.append(
+            Pick(centre.imag, centre.real, heading, length, grip_along, grip_across, stem.score, int(stem.class_index))
+        )
     return sorted(picks, key=lambda pick: pick.along_mm)

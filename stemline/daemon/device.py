@@ -6,6 +6,7 @@ from threading import Event
 from typing import Self
 
 from stemline.belt.detections import Detector
+from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import Model, load_model
@@ -55,7 +56,7 @@ def load_detector(settings: DetectorSettings, stop: Event | None = None, quietly
 
 def _count_on_drawn_belt(loaded: Loaded, leaves_per_metre: float, width_px: int) -> int:
     drawn = SimulatorSettings(width_px=width_px, leaves_per_metre=leaves_per_metre)
-    strip = SimulatedBelt(drawn, 1.5).lines(0, TILE_PX)
+    strip = Strip.of(SimulatedBelt(drawn, 1.5).lines(0, TILE_PX))
     findings = loaded.detector.submit(strip, tile_lefts(width_px))().checked()
     return sum(map(len, findings.tiles)) + findings.overflow
 

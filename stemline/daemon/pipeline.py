@@ -23,8 +23,6 @@ from stemline.states import SILENCE_S, Condition
 
 log = logging.getLogger(__name__)
 
-ROWS_WAITING = 2
-"""Enough to keep every core busy while the row before is settled."""
 OVERLOAD_S = 2.0
 """The state stays `overloaded` this long after belt was shed, so that it holds from one shedding to the next."""
 
@@ -49,7 +47,7 @@ class Settled:
 
 
 class Pipeline:
-    """One thread reads, scales and stitches while the caller's thread settles.
+    """One thread reads and stitches while the caller's thread settles.
 
     Setting `stop` ends it once the lines already taken in are inspected; so does a bad block, whose
     error is raised after the last picks before it. `tap` is shown all that is inspected, and must not block.
@@ -65,8 +63,8 @@ class Pipeline:
         tap: Callable[[Arrival], None] | None = None,
     ) -> None:
         self.source, self._detector, self._stop, self._tap = source, detector, stop or Event(), tap
-        self.rows = Rows(source, model_mm_per_px, robot or RobotSettings())
-        self._queue: Queue[tuple[Settled, Callable[[], Findings] | None] | None] = Queue(ROWS_WAITING)
+        self.rows = Rows(source, model_mm_per_px, robot or RobotSettings(), detector.prepare)
+        self._queue: Queue[tuple[Settled, Callable[[], Findings] | None] | None] = Queue(detector.rows_ahead)
         self._failure: Exception | None = None
         self._awaited_s, self._shed_s, self._answered_s = math.inf, -math.inf, time.monotonic()
         self._overflowed = False

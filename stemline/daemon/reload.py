@@ -7,8 +7,8 @@ from dataclasses import replace
 from threading import Event, Lock, Thread
 from typing import Self
 
-from stemline.arrays import Image
 from stemline.belt.detections import Findings
+from stemline.belt.strip import Piece, Strip
 from stemline.daemon.device import Loaded, finds_drawn_stems, load_detector, try_out
 from stemline.daemon.systemd import notify
 from stemline.errors import StemlineError, StoppedError
@@ -36,9 +36,10 @@ class Reloading:
     ) -> None:
         self._settings, self._asked, self._stop, self._told = settings, asked, stop, told
         self._lock, self._closed = Lock(), False
-        self._with_stems: deque[tuple[Image, Sequence[int]]] = deque(maxlen=TRIAL_ROWS)
+        self._with_stems: deque[tuple[Strip, Sequence[int]]] = deque(maxlen=TRIAL_ROWS)
         self._thread = Thread(target=self._watch, name="reload", daemon=True)
         self.loaded = load_detector(first, stop)
+        self.rows_ahead = self.loaded.detector.rows_ahead
 
     def __enter__(self) -> Self:
         try:
@@ -57,7 +58,11 @@ class Reloading:
         self._thread.join()
         self.close()
 
-    def submit(self, strip: Image, lefts: Sequence[int]) -> Callable[[], Findings]:
+    def prepare(self, piece: Piece) -> None:
+        with self._lock:
+            self.loaded.detector.prepare(piece)
+
+    def submit(self, strip: Strip, lefts: Sequence[int]) -> Callable[[], Findings]:
         with self._lock:
             answer, classes = self.loaded.detector.submit(strip, lefts), self.loaded.model.card.classes
 

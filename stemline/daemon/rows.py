@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from stemline.belt.blocks import Arrival, Block, Delivery, Halt, Skip
 from stemline.belt.counter import LINE_COUNT
 from stemline.belt.decision import Decision, plan
 from stemline.belt.stitch import Edge, Row, Stitcher
 from stemline.belt.stretches import Stretch
+from stemline.belt.strip import Piece
 from stemline.belt.tiling import UNDECIDED_PX
 from stemline.errors import SettingsError
 from stemline.settings import RobotSettings
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 class Rows:
     """`epoch`, `counter` and `arrived_s` describe the item last given."""
 
-    def __init__(self, source: Source, model_mm_per_px: float, robot: RobotSettings) -> None:
+    def __init__(
+        self, source: Source, model_mm_per_px: float, robot: RobotSettings, prepare: Callable[[Piece], None]
+    ) -> None:
+        self._prepare = prepare
         self._source, self._model_mm_per_px, self._robot = source, model_mm_per_px, robot
         self._mm_per_line, self._margin_mm = source.cell.pixel.along_mm, UNDECIDED_PX * model_mm_per_px
         self._stitcher: Stitcher | None = None
@@ -60,12 +64,13 @@ class Rows:
         return self.decision
 
     def _block(self, block: Block) -> Iterator[Row | Stretch]:
-        self.blocks, self.lines = self.blocks + 1, self.lines + len(block.pixels)
+        self.blocks, self.lines = self.blocks + 1, self.lines + block.lines
         if self._stitcher is None or block.epoch != self.epoch:
-            cell, lead_mm = self._source.cell, (self.decision or self._plan(Delivery(len(block.pixels)))).lead_mm
-            self._stitcher = Stitcher(block, cell.pixel, self._model_mm_per_px, cell.calibration.flat_field(), lead_mm)
+            cell, lead_mm = self._source.cell, (self.decision or self._plan(Delivery(block.lines))).lead_mm
+            flat = cell.calibration.flat_field()
+            self._stitcher = Stitcher(block, cell.pixel, self._model_mm_per_px, flat, lead_mm, self._prepare)
         self.epoch, self.counter, self.arrived_s = block.epoch, block.counter, block.arrived_s
-        start_mm, end_mm = block.line * self._mm_per_line, (block.line + len(block.pixels)) * self._mm_per_line
+        start_mm, end_mm = block.line * self._mm_per_line, (block.line + block.lines) * self._mm_per_line
         if block.line != self._stitcher.line:
             yield from self._stitcher.flush(Edge.UNSEEN)
             yield self._stretch(self._stitcher.decided_mm, start_mm, "camera")

@@ -30,6 +30,6 @@ def sift(source: Source, drain: Callable[[], None]) -> Iterator[Arrival]:
         elif arrival.flaw is Flaw.REPEATED:
             # A blank block shows no false stem, and an empty white belt may be one; a repeated block would show many.
             yield Halt.PAUSE
-            yield Skip(arrival.epoch, (arrival.line + len(arrival.pixels)) * source.cell.pixel.along_mm, "picture")
+            yield Skip(arrival.epoch, (arrival.line + arrival.lines) * source.cell.pixel.along_mm, "picture")
         else:
             yield arrival

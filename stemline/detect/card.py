@@ -16,6 +16,7 @@ STRIDES = (8, 16, 32)
 ANCHORS_PER_CELL = 3
 FIRST_SLOTS = (0, *accumulate(ANCHORS_PER_CELL * (TILE_PX // stride) ** 2 for stride in STRIDES))
 """A slot is one anchor in one cell. These are where each head's slots start in a tile, then their total."""
+SLOTS = FIRST_SLOTS[-1]
 # Per anchor: centre x y, size w h, objectness, butt x y, base x y, grip x y, then one logit a class.
 CENTRE, SIZE, OBJECTNESS, ENDS, GRIP, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), slice(9, 11), 11
 MAX_LOG_SIZE = 6.0

@@ -1,11 +1,13 @@
-"""From the network's maps to stems, in NumPy. This is the reference that the CUDA kernels follow."""
+"""From the network's maps to stems. This is the reference that the CUDA kernels follow."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from stemline.arrays import Floats
-from stemline.belt.detections import BUTT_BASE, CLASS, COLUMNS, POINTS, SCORE, Detections, Findings, same_stem
+from stemline.belt.detections import POINTS, SCORE, Detections, Findings
+from stemline.belt.stem import Stem, same_stem, stems_in
 from stemline.belt.tiling import TILE_PX
 from stemline.detect.card import (
     ANCHORS_PER_CELL,
@@ -18,6 +20,7 @@ from stemline.detect.card import (
     MAX_LOG_SIZE,
     OBJECTNESS,
     SIZE,
+    SLOTS,
     Card,
     slot_table,
 )
@@ -33,65 +36,76 @@ def sigmoid(logits: Floats) -> Floats:
     return chance
 
 
+def _merged(leader: Stem, group: Sequence[Stem]) -> list[float]:
+    """Their weighted mean, pointing the way that the leader does."""
+    against, floor = (leader.base - leader.butt).conjugate(), LEAST_SAY * leader.score
+    weights, rows = [], []
+    for stem in group:
+        if stem.score > floor:
+            row, backwards = stem.row, ((stem.base - stem.butt) * against).real < 0
+            weights.append(stem.score - floor)
+            rows.append([*row[:4], *row[6:8], *row[4:6], *row[8:]] if backwards else row)
+    means: list[float] = (np.dot(weights, rows) / sum(weights)).tolist()
+    return means[POINTS] + leader.row[POINTS.stop :]
+
+
 def suppress(candidates: Detections) -> Detections:
     """Greedy NMS over candidates in order of score; each survivor becomes the weighted mean of its group."""
     if len(candidates) < 2:
         return candidates
-    same = same_stem(candidates, candidates)
-    leader = np.full(len(candidates), -1)
-    for index in range(len(candidates)):
-        if leader[index] < 0:
-            leader[same[index] & (leader < 0)] = leader[index] = index
-    rows, run = candidates.rows.astype(np.float64), candidates.base - candidates.butt
-    backwards = (run * run[leader]).sum(1) < 0
-    rows[backwards, BUTT_BASE] = rows[backwards, BUTT_BASE][:, [2, 3, 0, 1]]
-    leaders = np.unique(leader)
-    weights = (leader == leaders[:, None]) * (candidates.score - LEAST_SAY * candidates.score[leaders, None]).clip(0)
-    merged = rows[leaders]
-    merged[:, POINTS] = weights @ rows[:, POINTS] / weights.sum(1, keepdims=True)
-    return Detections(merged)
+    waiting, survivors = stems_in(candidates), []
+    while waiting:
+        leader, *others = waiting
+        group, waiting = [leader], []
+        for stem in others:
+            (group if same_stem(leader, stem) else waiting).append(stem)
+        survivors.append(_merged(leader, group))
+    return Detections.of(survivors)
 
 
 class Decoder:
     def __init__(self, card: Card) -> None:
-        self._card = card
+        self._card, self._least_objectness = card, card.least_objectness
         self._slots = slot_table(card.anchors, TILE_PX)
 
     def findings(self, tiles: Sequence[Sequence[Floats]]) -> Findings:
-        """Each tile is its three maps, finest first."""
-        found, overflow, broken = [], 0, 0
-        for maps in tiles:
-            slots, fields = self._gather(maps)
-            finite = np.isfinite(fields).all(1)
-            candidates = self._decode(slots[finite], fields[finite]) if finite.any() else Detections.none()
-            found.append(suppress(Detections(candidates.rows[:MAX_CANDIDATES])))
-            overflow += max(len(candidates) - MAX_CANDIDATES, 0)
-            broken += int((~finite).sum())
-        return Findings(found, overflow, broken)
+        """Each tile is its three maps, finest first. They are free again when this returns."""
+        places, fields = self._gather(tiles)
+        if not len(places):
+            return Findings([Detections.none()] * len(tiles))
+        finite = np.isfinite(fields).all(1)
+        tile, slot = np.divmod(places[finite], SLOTS)
+        rows = self._decode(slot, fields[finite])
+        # Best first; of equals, the earlier slot first.
+        order = np.lexsort((-rows[:, SCORE], tile))
+        order = order[rows[order, SCORE] >= self._card.score_threshold]
+        rows, spans = rows[order], list(pairwise(np.searchsorted(tile[order], range(len(tiles) + 1)).tolist()))
+        found = [suppress(Detections(rows[first:end][:MAX_CANDIDATES])) for first, end in spans]
+        return Findings(
+            found, sum(max(end - first - MAX_CANDIDATES, 0) for first, end in spans), len(places) - len(slot)
+        )
 
-    def _gather(self, maps: Sequence[Floats]) -> tuple[Floats, Floats]:
-        """The slots whose objectness leaves them a chance, or is NaN, and their fields."""
-        slots, fields = [], []
-        for first, head in zip(FIRST_SLOTS, maps, strict=False):
-            planes = head.reshape(ANCHORS_PER_CELL, self._card.fields, -1)
-            hopeful = np.flatnonzero(~(planes[:, OBJECTNESS] < self._card.least_objectness))
-            anchor, cell = np.divmod(hopeful, planes.shape[2])
-            slots.append(first + hopeful)
-            fields.append(planes[anchor, :, cell])
-        return np.concatenate(slots), np.concatenate(fields)
+    def _gather(self, tiles: Sequence[Sequence[Floats]]) -> tuple[Floats, Floats]:
+        """The slots whose objectness leaves them a chance, or is NaN, numbered on from tile to tile; their fields."""
+        places, fields = [np.zeros(0, int)], [np.zeros((0, self._card.fields), np.float32)]
+        for index, maps in enumerate(tiles):
+            for first, head in zip(FIRST_SLOTS, maps, strict=False):
+                planes = head.reshape(ANCHORS_PER_CELL, self._card.fields, -1)
+                (hopeful,) = (~(planes[:, OBJECTNESS].ravel() < self._least_objectness)).nonzero()
+                if len(hopeful):
+                    anchor, cell = np.divmod(hopeful, planes.shape[2])
+                    places.append(hopeful + (index * SLOTS + first))
+                    fields.append(planes[anchor, :, cell])
+        return np.concatenate(places), np.concatenate(fields)
 
-    def _decode(self, slots: Floats, fields: Floats) -> Detections:
-        """Those that pass the threshold, best first; of equals, the earlier slot first."""
-        cell, stride, anchor = np.split(self._slots[slots], (2, 3), axis=1)
-        chances = sigmoid(fields)
-        centre = cell + (chances[:, CENTRE] - 0.5) * self._card.centre_stretch * stride
-        half = anchor * np.exp(fields[:, SIZE].clip(-MAX_LOG_SIZE, MAX_LOG_SIZE)) / 2
-        rows = np.empty((len(slots), COLUMNS), np.float32)
-        rows[:, CLASS] = fields[:, FIRST_CLASS:].argmax(1)
-        reach = half * (rows[:, CLASS, None] < self._card.stem_classes)
-        ends = centre[:, None] + fields[:, ENDS].reshape(-1, 2, 2).clip(-MAX_END, MAX_END) * reach[:, None]
-        grip = ends.mean(1) + fields[:, GRIP].clip(-MAX_END, MAX_END) * reach
-        rows[:, POINTS] = np.hstack([centre - half, centre + half, ends.reshape(-1, 4), grip])
-        rows[:, SCORE] = chances[:, OBJECTNESS] * chances[:, FIRST_CLASS:].max(1)
-        rows = rows[rows[:, SCORE] >= self._card.score_threshold]
-        return Detections(rows[np.argsort(-rows[:, SCORE], kind="stable")])
+    def _decode(self, slots: Floats, fields: Floats) -> Floats:
+        """Rows of `Detections`."""
+        priors, chances = self._slots[slots], sigmoid(fields)
+        centre = priors[:, :2] + (chances[:, CENTRE] - 0.5) * self._card.centre_stretch * priors[:, 2:3]
+        half = priors[:, 3:] * np.exp(fields[:, SIZE].clip(-MAX_LOG_SIZE, MAX_LOG_SIZE)) / 2
+        classes = fields[:, FIRST_CLASS:].argmax(1, keepdims=True)
+        reach, bounded = half * (classes < self._card.stem_classes), fields.clip(-MAX_END, MAX_END)
+        butt, base = centre + bounded[:, ENDS][:, :2] * reach, centre + bounded[:, ENDS][:, 2:] * reach
+        grip = (butt + base) / 2 + bounded[:, GRIP] * reach
+        score = chances[:, OBJECTNESS, None] * chances[:, FIRST_CLASS:].max(1, keepdims=True)
+        return np.concatenate([centre - half, centre + half, butt, base, grip, score, classes], 1, dtype=np.float32)

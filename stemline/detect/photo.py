@@ -10,7 +10,8 @@ from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import PAIRS, POINTS, Detections, Detector
 from stemline.belt.settle import Settler
 from stemline.belt.stitch import Edge, Row, Stitcher
-from stemline.belt.tiling import PADDING, TILE_PX
+from stemline.belt.strip import Strip
+from stemline.belt.tiling import TILE_PX
 from stemline.errors import StemlineError
 
 MAX_SCALED_PIXELS = 1 << 28
@@ -34,15 +35,14 @@ def resized(picture: Image, size_px: tuple[int, int]) -> Image:
 
 
 def _in_one_tile(detector: Detector, picture: Image, size_px: tuple[int, int]) -> Detections:
-    tile = np.full((TILE_PX, TILE_PX, 3), PADDING, np.uint8)
-    tile[: size_px[1], : size_px[0]] = resized(picture, size_px)
-    found = detector.submit(tile, (0,))().checked().tiles[0]
+    found = detector.submit(Strip.of(resized(picture, size_px)), (0,))().checked().tiles[0]
     found = found[np.asarray(((found.centre >= 0) & (found.centre < size_px)).all(1))]
     return found.moved(scale=(picture.shape[1] / size_px[0], picture.shape[0] / size_px[1]))
 
 
 def _as_belt(detector: Detector, picture: Image, pixel: PixelSize, model_mm_per_px: float) -> Detections:
-    stitcher, settler = Stitcher(block := Block(picture, "the picture"), pixel, model_mm_per_px), Settler()
+    block, settler = Block(picture, "the picture"), Settler()
+    stitcher = Stitcher(block, pixel, model_mm_per_px, prepare=detector.prepare)
 
     def rows() -> Iterator[Row]:
         yield from stitcher.push(block)

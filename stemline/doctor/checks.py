@@ -107,7 +107,7 @@ class Examination:
             return ok("the simulated belt")
         if source.path:
             block: Block = next(read_blocks(paths := block_paths(source.path)))
-            self._form = Form(block.pixels.shape[1], len(block.pixels), block.pixels.ndim == 2)
+            self._form = Form(block.width_px, block.lines, block.mono)
             return ok(f"{len(paths)} file(s), {block.layout}")
         try:
             with closing(Connection(self._settings)) as connection:
@@ -123,7 +123,7 @@ class Examination:
         while time.monotonic() < until_s:
             if isinstance(frame := connection.receive(0.1), Frame):
                 blocks += 1
-                if flaw := check.flaw(frame.block.pixels):
+                if flaw := check.flaw(frame.block):
                     return fail(flaw, "see Pictures that cannot be used, in docs/camera.md")
             elif frame:
                 faults.append(frame)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from stemline.arrays import Floats, Mask
-from stemline.belt.detections import Detections, box_iou
+from stemline.belt.detections import Detections
 from stemline.labels.labelled import Labelled
 
 IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
@@ -17,6 +17,15 @@ RECALLS = np.linspace(0, 1, 101)
 NO_LABEL = -1
 FALSE_PICK_COST = 2
 """In misses: a missed stem only rides on, while a false pick has the robot grip a blade or the belt."""
+
+
+def box_iou(first: Floats, second: Floats) -> Floats:
+    """Intersection over union, for each pair from two lists of xyxy."""
+    a, b = first[:, None], second[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    union = (a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2) - shared
+    iou: Floats = shared / np.maximum(union, np.finfo(np.float32).tiny)
+    return iou
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,17 @@ from threading import Event
 from types import ModuleType
 from typing import Any, TypeVar
 
-from stemline.arrays import Image
-from stemline.belt.detections import Findings
+from stemline.belt.detections import Detector, Findings
+from stemline.belt.strip import Piece, Strip
 from stemline.detect.model import Model
 from stemline.errors import StemlineError, StoppedError
 from stemline.gpu import kernels
+from stemline.gpu.batches import Batches, Order
 from stemline.gpu.cache import Built, read_cached, write_cached
+from stemline.gpu.check import check
 from stemline.gpu.engine import build_plan, import_tensorrt
-from stemline.gpu.launcher import MAX_BATCH
+from stemline.gpu.graph import import_driver
+from stemline.gpu.launcher import BATCHES, MAX_BATCH
 from stemline.gpu.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -39,22 +42,35 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def _checked(cuda: ModuleType, trt: ModuleType, model: Model, built: Built) -> Runner:
+    runner = Runner(cuda, trt, model.card, built)
+    try:
+        check(runner, model)
+    except BaseException:
+        runner.close()
+        raise
+    return runner
+
+
 def _build(cuda: ModuleType, trt: ModuleType, model: Model, cubin: bytes, cancel: Event) -> Runner:
     """FP16 if it gives the CPU's answer, which on some GTX 16xx cards it does not."""
     log.info("building an FP16 engine with %s %s; this can take minutes", trt.__name__, trt.__version__)
     try:
-        return Runner(cuda, trt, model, Built(build_plan(trt, model, "FP16", cancel), cubin, "FP16"))
+        return _checked(cuda, trt, model, Built(build_plan(trt, model, "FP16", cancel), cubin, "FP16"))
     except StemlineError as error:
         precision = f"FP32, as FP16 failed: {error}"
     log.warning("building the engine again in %s", precision)
-    return Runner(cuda, trt, model, Built(build_plan(trt, model, "FP32", cancel), cubin, precision))
+    return _checked(cuda, trt, model, Built(build_plan(trt, model, "FP32", cancel), cubin, precision))
 
 
-class GpuDetector:
+class GpuDetector(Detector):
     """Setting `stop` abandons a build. `engine_path` is None if the engine could not be saved."""
+
+    rows_ahead = 2 * MAX_BATCH // BATCHES[0]
 
     def __init__(self, model: Model, cache_dir: Path, rebuild: bool = False, stop: Event | None = None) -> None:
         self._thread = ThreadPoolExecutor(1, "gpu")
+        self._batches = Batches()
         self._context: Any = None
         self._runner: Runner | None = None
         started_s, stop = time.monotonic(), stop or Event()
@@ -68,11 +84,17 @@ class GpuDetector:
                 stop.set()
             self.close()
             raise
+        self._thread.submit(self._refuse_after, self._call("GPU fault", self._serve))
 
-    def submit(self, strip: Image, lefts: Sequence[int]) -> Callable[[], Findings]:
-        return self._call("GPU fault", self._detect, strip, lefts).result
+    def prepare(self, piece: Piece) -> None:
+        self._batches.jobs.put(piece)
+
+    def submit(self, strip: Strip, lefts: Sequence[int]) -> Callable[[], Findings]:
+        self._batches.jobs.put(order := Order(strip, lefts))
+        return order.answer.result
 
     def close(self) -> None:
+        self._batches.jobs.put(None)
         self._thread.submit(self._release)
         self._thread.shutdown()
 
@@ -93,6 +115,7 @@ class GpuDetector:
     def _open(self, model: Model, cache_dir: Path, rebuild: bool, stop: Event) -> tuple[str, Path | None]:
         cuda = import_cuda()
         cuda.init()
+        import_driver()  # fails now, rather than after a build
         device, trt = cuda.Device(0), import_tensorrt()
         context = device.retain_primary_context()
         context.push()
@@ -103,12 +126,12 @@ class GpuDetector:
             "gpu": f"{device.name()}, {architecture}",
             "driver": str(cuda.get_driver_version()),
             "tensorrt": f"{trt.__name__} {trt.__version__}",
-            "kernels": _digest(f"{kernels.source()}{MAX_BATCH}"),
+            "kernels": _digest(f"{kernels.source()}{BATCHES}"),
         }
         path = cache_dir / f"{model.checksum[:12]}-{_digest(key['gpu'])}.engine"
         if not rebuild and (built := read_cached(path, key)):
             try:
-                self._runner = Runner(cuda, trt, model, built)
+                self._runner = _checked(cuda, trt, model, built)
             except (StemlineError, cuda.Error) as error:
                 log.warning("engine %s no longer works: %s", path, str(error))
         saved = True
@@ -117,9 +140,13 @@ class GpuDetector:
             saved = write_cached(path, key, self._runner.built)
         return f"{key['gpu']}, {key['tensorrt']}, {self._runner.built.precision}", path if saved else None
 
-    def _detect(self, strip: Image, lefts: Sequence[int]) -> Findings:
+    def _serve(self) -> None:
         assert self._runner is not None
-        return self._runner.detect(strip, lefts)
+        self._batches.serve(self._runner)
+
+    def _refuse_after(self, serving: Future[None]) -> None:
+        if error := serving.exception():
+            self._batches.refuse(error)
 
     def _release(self) -> None:
         try:

@@ -1,21 +1,11 @@
-// Tile cutting, decode and NMS. They must agree with stemline/detect/decode.py, the reference.
-//
-// Every kernel is a flat list of independent threads, and no result depends on the order in which
-// they run. All sums are float32, since box areas overflow FP16. The constants in capitals come
-// from kernels.py, which puts them before this text.
+// Decode and NMS. They must agree with stemline/detect/decode.py, the reference.
+// All sums are float32, since box areas overflow FP16.
 
 #define WORDS (MAX_CANDIDATES / 32)
 
-// `totals` is one of these for the batch; the host reads it to learn how many rows to fetch.
-struct Totals {
-    int survivors, overflow, broken;
-};
-
 struct TileCounts {
-    int candidates, leaders, first_survivor;
+    int candidates, broken, leaders, first_survivor;
 };
-
-static __device__ int thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 static __device__ float sigmoid(float logit) { return 0.5f + 0.5f * tanhf(logit / 2); }
 
@@ -25,28 +15,19 @@ static __device__ int ranked_count(const TileCounts& counts) {
     return counts.candidates < MAX_CANDIDATES ? counts.candidates : MAX_CANDIDATES;
 }
 
-// One thread a byte.
-extern "C" __global__ void cut_tiles(int threads, const unsigned char* strip, int width, const int* lefts,
-                                     unsigned char* tiles) {
-    const int at = thread_number();
-    if (at >= threads) return;
-    const int line = at / (TILE_PX * 3);
-    tiles[at] = strip[(line % TILE_PX * width + lefts[line / TILE_PX]) * 3 + at % (TILE_PX * 3)];
-}
-
 // One thread a slot of one head. The lists have room for every slot, so they cannot overflow.
 extern "C" __global__ void decode(int threads, const float* head, int cells, int fields, int stem_classes,
                                   int first_slot, const float* slot_table, float stretch, float least_objectness,
-                                  float threshold, float* candidates, int* candidate_slots, TileCounts* counts,
-                                  Totals* totals) {
+                                  float threshold, float* candidates, int* candidate_slots, TileCounts* counts) {
     const int at = thread_number();
     if (at >= threads) return;
     const float* field = head + (size_t)(at / cells) * fields * cells + at % cells;
     if (field[OBJECTNESS * cells] < least_objectness) return;
+    const int tile = at / (ANCHORS_PER_CELL * cells), slot = first_slot + at % (ANCHORS_PER_CELL * cells);
     int best = FIRST_CLASS;
     for (int index = 0; index < fields; ++index) {
         if (!isfinite(field[index * cells])) {
-            atomicAdd(&totals->broken, 1);
+            atomicAdd(&counts[tile].broken, 1);
             return;
         }
         if (index > FIRST_CLASS && field[index * cells] > field[best * cells]) best = index;
@@ -54,7 +35,6 @@ extern "C" __global__ void decode(int threads, const float* head, int cells, int
     const float score = sigmoid(field[OBJECTNESS * cells]) * sigmoid(field[best * cells]);
     if (score < threshold) return;
 
-    const int tile = at / (ANCHORS_PER_CELL * cells), slot = first_slot + at % (ANCHORS_PER_CELL * cells);
     const int place = tile * SLOTS + atomicAdd(&counts[tile].candidates, 1);
     const float* prior = slot_table + slot * 5;  // cell centre x y, stride, anchor w h
     float* row = candidates + place * COLUMNS;
@@ -137,7 +117,7 @@ extern "C" __global__ void compare(int threads, const float* ranked, const TileC
 }
 
 // One thread a tile walks the candidates, best first. A leader's bits are cut down to its own group.
-extern "C" __global__ void group(int threads, unsigned* same, TileCounts* counts, int* leaders, Totals* totals) {
+extern "C" __global__ void group(int threads, unsigned* same, TileCounts* counts, int* leaders, int* survivors) {
     const int tile = thread_number();
     if (tile >= threads) return;
     const int count = ranked_count(counts[tile]);
@@ -153,11 +133,10 @@ extern "C" __global__ void group(int threads, unsigned* same, TileCounts* counts
         leaders[tile * MAX_CANDIDATES + found++] = rank;
     }
     counts[tile].leaders = found;
-    counts[tile].first_survivor = atomicAdd(&totals->survivors, found);
-    atomicAdd(&totals->overflow, counts[tile].candidates - count);
+    counts[tile].first_survivor = atomicAdd(survivors, found);
 }
 
-// One thread a leader writes its group's weighted mean, and then the tile's number.
+// One thread a leader writes its group's weighted mean.
 extern "C" __global__ void merge(int threads, const float* ranked, const unsigned* same, const TileCounts* counts,
                                  const int* leaders, float* survivors) {
     const int at = thread_number(), tile = at / MAX_CANDIDATES, number = at % MAX_CANDIDATES;
@@ -176,8 +155,7 @@ extern "C" __global__ void merge(int threads, const float* ranked, const unsigne
             sums[column] += weight * row[backwards && column >= BUTT && column < GRIP ? column ^ 2 : column];
         weights += weight;
     }
-    float* out = survivors + (counts[tile].first_survivor + number) * (COLUMNS + 1);
+    float* out = survivors + (counts[tile].first_survivor + number) * COLUMNS;
     for (int column = 0; column < COLUMNS; ++column)
         out[column] = column < SCORE ? sums[column] / weights : leader[column];
-    out[COLUMNS] = tile;
 }

@@ -1,21 +1,35 @@
-"""Compiles kernels.cu, with the constants that it shares with the NumPy reference."""
+"""Compiles the kernels, with the constants that they share with the CPU's reference, and launches them."""
 
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from stemline.belt import detections
-from stemline.belt.tiling import TILE_PX
+from stemline.belt import detections, stem
+from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.detect import card
 from stemline.detect.decode import LEAST_SAY, MAX_CANDIDATES
 from stemline.errors import StemlineError
 
-SOURCE = Path(__file__).with_name("kernels.cu")
-SLOTS = card.FIRST_SLOTS[-1]
+SOURCES = [Path(__file__).with_name(name) for name in ("pixels.cu", "kernels.cu")]
+BLOCK_THREADS = 256
+ARGUMENTS = {  # after the number of threads, as the `struct` module spells them
+    "swap_red_and_blue": "P",
+    "debayer": "PiiiiiP",
+    "scale": "PiiiiiiiiPiPiPP",
+    "cut_tiles": "PP",
+    "decode": "PiiiiPfffPPP",
+    "rank_candidates": "PPPP",
+    "compare": "PPP",
+    "group": "PPPP",
+    "merge": "PPPPP",
+}
 CONSTANTS = {
     "TILE_PX": TILE_PX,
-    "SLOTS": SLOTS,
+    "PADDING": PADDING,
+    "SLOTS": card.SLOTS,
     "MAX_CANDIDATES": MAX_CANDIDATES,
     "ANCHORS_PER_CELL": card.ANCHORS_PER_CELL,
     "OBJECTNESS": card.OBJECTNESS,
@@ -27,23 +41,24 @@ CONSTANTS = {
     "COLUMNS": detections.COLUMNS,
     "BUTT": detections.BUTT_BASE.start,
     "BASE": detections.BUTT_BASE.start + 2,
-    "GRIP": detections.BUTT_BASE.stop,
+    "GRIP": detections.GRIP.start,
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
-    "APART_PX": detections.APART_PX,
-    "SURE_SCORE": detections.SURE_SCORE,
-    "BLUR_PX": detections.BLUR_PX,
+    "APART_PX": stem.APART_PX,
+    "SURE_SCORE": stem.SURE_SCORE,
+    "BLUR_PX": stem.BLUR_PX,
     "NO_LENGTH": detections.NO_LENGTH,
-    "SAME_BOX_IOU": detections.SAME_BOX_IOU,
+    "SAME_BOX_IOU": stem.SAME_BOX_IOU,
     "LEAST_SAY": LEAST_SAY,
-    "ASKEW": detections.ASKEW,
-    "SHARED_LENGTH": detections.SHARED_LENGTH,
+    "ASKEW": stem.ASKEW,
+    "SHARED_LENGTH": stem.SHARED_LENGTH,
 }
 
 
 def source() -> str:
     """The constants, then the kernels. CUDA's own headers come first, so they never see these names."""
-    return "".join(f"#define {name} {value}\n" for name, value in CONSTANTS.items()) + SOURCE.read_text("utf-8")
+    constants = "".join(f"#define {name} {value}\n" for name, value in CONSTANTS.items())
+    return constants + "".join(path.read_text("utf-8") for path in SOURCES)
 
 
 def compile_kernels(architecture: str) -> bytes:
@@ -52,7 +67,7 @@ def compile_kernels(architecture: str) -> bytes:
     if nvcc is None:
         raise StemlineError("nvcc, from the CUDA toolkit, is neither on PATH nor in /usr/local/cuda/bin")
     with tempfile.TemporaryDirectory() as folder:
-        text, cubin = Path(folder, SOURCE.name), Path(folder, "kernels.cubin")
+        text, cubin = Path(folder, "kernels.cu"), Path(folder, "kernels.cubin")
         text.write_text(source(), "utf-8")
         result = subprocess.run(
             [nvcc, "-cubin", f"-arch={architecture}", "-o", cubin, text], capture_output=True, text=True
@@ -60,3 +75,13 @@ def compile_kernels(architecture: str) -> bytes:
         if result.returncode:
             raise StemlineError(f"nvcc could not compile the kernels for {architecture}: {result.stderr.strip()}")
         return cubin.read_bytes()
+
+
+class Kernels:
+    def __init__(self, cuda: ModuleType, cubin: bytes) -> None:
+        self._module = cuda.module_from_buffer(cubin)
+        self._functions = {name: self._module.get_function(name).prepare(f"i{ARGUMENTS[name]}") for name in ARGUMENTS}
+
+    def launch(self, name: str, stream: Any, threads: int, *arguments: float) -> None:
+        grid = (-(-threads // BLOCK_THREADS), 1)
+        self._functions[name].prepared_async_call(grid, (BLOCK_THREADS, 1, 1), stream, threads, *arguments)

@@ -1,85 +1,94 @@
-"""One engine with its kernels, and the check that it gives the CPU's answer."""
+"""One engine between its kernels, on two streams, so that lines go up while a batch runs."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from functools import partial
 from types import ModuleType
+from typing import NamedTuple
 
-import numpy as np
-
-from stemline.arrays import Image
-from stemline.belt.detections import Detections, Findings
-from stemline.belt.tiling import TILE_PX, tile_lefts
-from stemline.detect.cpu import CpuDetector
-from stemline.detect.decode import sigmoid
-from stemline.detect.model import Model
-from stemline.errors import StemlineError
+from stemline.arrays import Floats
+from stemline.belt.detections import Findings
+from stemline.belt.strip import Piece, Strip
+from stemline.detect.card import Card
+from stemline.detect.model import INPUT, OUTPUTS
 from stemline.gpu.cache import Built
 from stemline.gpu.engine import Engine
-from stemline.gpu.launcher import MAX_BATCH, Launcher
-from stemline.settings import SimulatorSettings
-from stemline.simulator.belt import SimulatedBelt
+from stemline.gpu.graph import Graph
+from stemline.gpu.kernels import Kernels
+from stemline.gpu.launcher import BATCHES, Launcher
+from stemline.gpu.lines import Lines, Scaled
 
-KNOWN_BELTS = (
-    SimulatorSettings(seed=1, width_px=1024, leaves_per_metre=12, colour="white"),
-    SimulatorSettings(seed=2, width_px=1024, leaves_per_metre=12, colour="black"),
-)
-KNOWN_MM_PER_PX = 1.5
-OUTPUT_TOLERANCE = 0.05
-"""After a sigmoid, for every one of the network's outputs."""
-CLEAR_SCORE_MARGIN = 0.1
-CENTRE_TOLERANCE_PX = 3.0
+NON_BLOCKING = 1
+"""CU_STREAM_NON_BLOCKING: the stream is not tied to the default one."""
+
+
+class Tile(NamedTuple):
+    """A tile whose lines are on the GPU, or on their way."""
+
+    starts: Floats
+    held: list[Scaled]
 
 
 class Runner:
-    """Raises on creation unless the engine passes its check."""
+    """Runs one batch at a time: `start`, then `finish`."""
 
-    def __init__(self, cuda: ModuleType, trt: ModuleType, model: Model, built: Built) -> None:
-        self._model, self.built = model, built
-        self._launcher = Launcher(cuda, built.cubin, model.card)
-        self._engine = Engine(trt, built.plan, self._launcher.tiles, self._launcher.heads)
+    def __init__(self, cuda: ModuleType, trt: ModuleType, card: Card, built: Built) -> None:
+        self.built = built
+        self._uploads, self._batches = cuda.Stream(NON_BLOCKING), cuda.Stream(NON_BLOCKING)
+        self._graphs: dict[int, Graph] = {}
+        self._running: Sequence[Tile] = ()
         try:
-            self._check()
+            self._uploaded, kernels = cuda.Event(cuda.event_flags.DISABLE_TIMING), Kernels(cuda, built.cubin)
+            self._lines = Lines(cuda, kernels, self._uploads)
+            self._launcher = launcher = Launcher(cuda, kernels, self._batches, card)
+            buffers = dict(zip((INPUT, *OUTPUTS), (launcher.tiles, *launcher.heads), strict=True))
+            self._engine = Engine(cuda, trt, built.plan, buffers)
+            launcher.starts[:] = self._lines.blank
+            self._uploads.synchronize()
+            for batch in BATCHES:
+                self._graphs[batch] = Graph(self._batches, partial(self._work, batch))
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        """Free the engine before the buffers and the stream that it uses."""
+        """Frees each part before those that it uses."""
         try:
-            self._launcher.stream.synchronize()
+            self._uploads.synchronize()
+            self._batches.synchronize()
         finally:
-            del self._engine, self._launcher
+            for graph in self._graphs.values():
+                graph.close()
+            while vars(self):
+                vars(self).popitem()
 
-    def detect(self, strip: Image, lefts: Sequence[int]) -> Findings:
-        self._launcher.upload(strip, lefts)
-        tiles, overflow, broken = [], 0, 0
-        for first in range(0, len(lefts), MAX_BATCH):
-            count = min(len(lefts) - first, MAX_BATCH)
-            self._launcher.cut(first, count)
-            self._engine.enqueue(count, self._launcher.stream)
-            batch = self._launcher.findings(count)
-            tiles += batch.tiles
-            overflow, broken = overflow + batch.overflow, broken + batch.broken
-        return Findings(tiles, overflow, broken)
+    def prepare(self, piece: Piece) -> None:
+        self._lines.prepare(piece)
 
-    def _check(self) -> None:
-        """Compare raw outputs, which differ even if a model finds nothing on these tiles, and then stems."""
-        with closing(CpuDetector(self._model)) as cpu:
-            for settings in KNOWN_BELTS:
-                strip = SimulatedBelt(settings, KNOWN_MM_PER_PX).lines(TILE_PX, TILE_PX)
-                lefts = tile_lefts(settings.width_px)
-                ours, theirs = self.detect(strip, lefts), cpu.submit(strip, lefts)()
-                maps = np.concatenate(self._launcher.maps())
-                if ours.broken or not np.isfinite(maps).all():
-                    raise StemlineError("it gives NaN or infinity on known tiles")
-                expected = np.concatenate([head.ravel() for head in cpu.maps(strip[:, :TILE_PX])])
-                if (gap := np.abs(sigmoid(maps) - sigmoid(expected)).max()) > OUTPUT_TOLERANCE:
-                    raise StemlineError(f"its outputs on known tiles differ from the CPU's by {gap:.2f}")
-                for a, b in zip(ours.tiles, theirs.tiles, strict=True):
-                    if self._lacks(a, b) or self._lacks(b, a):
-                        raise StemlineError("it finds other stems on known tiles than the CPU does")
+    def tiles(self, strip: Strip, lefts: Sequence[int]) -> list[Tile]:
+        starts, held = self._lines.locate(strip)
+        return [Tile(starts + 3 * left, held) for left in lefts]
 
-    def _lacks(self, found: Detections, expected: Detections) -> bool:
-        clear = expected[expected.score >= self._model.card.score_threshold + CLEAR_SCORE_MARGIN]
-        distance = np.linalg.norm(clear.centre[:, None] - found.centre, axis=2)
-        return bool((distance.min(1, initial=np.inf) > CENTRE_TOLERANCE_PX).any())
+    def start(self, tiles: Sequence[Tile]) -> None:
+        self._running, starts = tiles, self._launcher.starts
+        for index, tile in enumerate(tiles):
+            starts[index] = tile.starts
+        starts[len(tiles) : self._batch] = self._lines.blank
+        self._batches.wait_for_event(self._uploaded.record(self._uploads))
+        self._graphs[self._batch].launch()
+
+    def finish(self) -> list[Findings]:
+        """Each tile's."""
+        findings, self._running = self._launcher.findings(self._batch)[: len(self._running)], ()
+        return findings
+
+    def maps(self) -> list[Floats]:
+        return self._launcher.maps()
+
+    @property
+    def _batch(self) -> int:
+        return next(batch for batch in BATCHES if batch >= len(self._running))
+
+    def _work(self, batch: int) -> None:
+        self._launcher.cut(batch)
+        self._engine.enqueue(batch, self._batches)
+        self._launcher.decode(batch)

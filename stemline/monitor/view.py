@@ -16,12 +16,12 @@ from stemline.states import ADVICE
 
 WATCHED_S = 3
 """Rows are kept only for this long after a viewer last asked."""
-KEPT_ROWS = 24
+KEPT_ROWS, KEPT_BYTES = 24, 256 << 20
 WIDEST_PX = 1024
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Kept:
     name: str
     run: str
     row: Row
@@ -30,13 +30,15 @@ class _Piece:
 
     @cached_property
     def shown(self) -> dict[str, Any]:
-        row, found = self.row, self.stems_mm
-        top_px, bottom_px = max(self.from_px, row.top_px), row.top_px + row.height_px
-        lines, picture = row.strip[top_px - row.top_px : row.height_px, : row.width_px], None
+        row, strip, found = self.row, self.row.strip, self.stems_mm
+        top_px, bottom_px = max(self.from_px, strip.top_px), strip.bottom_px
+        lines, picture = strip.picture()[top_px - strip.top_px : strip.height_px, : strip.width_px], None
         if len(lines):
-            shrink = min(WIDEST_PX / row.width_px, 1)
+            shrink = min(WIDEST_PX / strip.width_px, 1)
             lines = cv2.resize(
-                lines, (round(row.width_px * shrink), max(round(len(lines) * shrink), 1)), interpolation=cv2.INTER_AREA
+                lines,
+                (round(strip.width_px * shrink), max(round(len(lines) * shrink), 1)),
+                interpolation=cv2.INTER_AREA,
             )
             picture = base64.b64encode(cv2.imencode(".jpg", lines, (cv2.IMWRITE_JPEG_QUALITY, 75))[1].data).decode()
         parts = (found.xyxy, found.centre, found.butt, found.base, found.score)
@@ -46,7 +48,7 @@ class _Piece:
             "run": self.run,
             "from_mm": top_px * row.pixel.along_mm,
             "to_mm": bottom_px * row.pixel.along_mm,
-            "width_mm": row.width_px * row.pixel.across_mm,
+            "width_mm": strip.width_px * row.pixel.across_mm,
             "jpeg": picture,
             "stems": [dict(zip(("box", "centre", "butt", "base", "score"), stem, strict=True)) for stem in stems],
         }
@@ -54,7 +56,7 @@ class _Piece:
 
 class View:
     def __init__(self) -> None:
-        self._pieces: deque[_Piece] = deque(maxlen=KEPT_ROWS)
+        self._rows: deque[_Kept] = deque(maxlen=KEPT_ROWS)
         self._watched_s = -float("inf")
         self._prefix = uuid.uuid4().hex[:8]  # a viewer may outlive the daemon
         self._totals = {"rows": 0, "tiles": 0, "picks": 0, "latency_s": 0.0}
@@ -62,20 +64,22 @@ class View:
 
     def add(self, run: str, row: Row, stems_mm: Detections, latency_s: float) -> None:
         if time.monotonic() - self._watched_s > WATCHED_S:
-            self._pieces.clear()
-        last = self._pieces[-1] if self._pieces else None
-        from_px = last.row.top_px + last.row.height_px if last and last.run == run else 0
-        self._pieces.append(_Piece(f"{self._prefix}-{self._totals['rows']}", run, row, from_px, stems_mm))
+            self._rows.clear()
+        elif len(self._rows) * sum(piece.nbytes for piece in row.strip.pieces) > KEPT_BYTES:
+            self._rows.popleft()
+        last = self._rows[-1] if self._rows else None
+        from_px = last.row.strip.bottom_px if last and last.run == run else 0
+        self._rows.append(_Kept(f"{self._prefix}-{self._totals['rows']}", run, row, from_px, stems_mm))
         added = (1, len(row.lefts), len(stems_mm), latency_s)
         self._totals = {key: total + more for (key, total), more in zip(self._totals.items(), added, strict=True)}
 
     def since(self, name: str) -> dict[str, Any]:
-        """The status, and the belt after the piece of this name."""
-        self._watched_s, pieces, status = time.monotonic(), list(self._pieces), self.status
-        names = [piece.name for piece in pieces]
+        """The status, and the belt after the row of this name."""
+        self._watched_s, rows, status = time.monotonic(), list(self._rows), self.status
+        names = [row.name for row in rows]
         return {
             "status": status,
             "advice": ADVICE[status["state"]],
             "totals": self._totals,
-            "pieces": [piece.shown for piece in pieces[names.index(name) + 1 if name in names else 0 :]],
+            "pieces": [row.shown for row in rows[names.index(name) + 1 if name in names else 0 :]],
         }

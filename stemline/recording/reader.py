@@ -73,7 +73,7 @@ class Take(Source):
     def arrivals(self) -> Iterator[Arrival]:
         for record in self._records:
             if isinstance(record, Block):
-                self.cell.calibration.admit(record.pixels.shape[1], record.pixels.ndim == 2)
+                self.cell.calibration.admit(record.width_px, record.mono)
                 yield replace(record, arrived_s=time.monotonic())
             elif not isinstance(record, Header):
                 yield record

@@ -39,16 +39,16 @@ class DoubtfulTiles:
         self._kept: list[_Tile] = []  # the most doubtful first
 
     def consider(self, run: str, row: Row, tiles: list[Detections]) -> None:
-        threshold = self._card.score_threshold
+        threshold, top = self._card.score_threshold, row.strip.top_px
         for left, found in zip(row.lefts, tiles, strict=True):
             # A finding is wholly in doubt at the threshold, and not at all at 0 or 1.
             doubt = float((np.interp(found.score, (0, threshold, 1), (0, 1, 0)) ** 2).sum())
             if len(self._kept) == self._count and doubt <= self._kept[-1].doubt:
                 continue
-            rivals = [tile for tile in self._kept if tile.overlaps(run, (left, row.top_px))]
+            rivals = [tile for tile in self._kept if tile.overlaps(run, (left, top))]
             if all(doubt > rival.doubt for rival in rivals):
-                picture = row.strip[:, left : left + TILE_PX].copy()
-                tile = _Tile(doubt, run, (left, row.top_px), picture, found[found.score >= threshold])
+                picture = row.strip.picture()[:, left : left + TILE_PX].copy()
+                tile = _Tile(doubt, run, (left, top), picture, found[found.score >= threshold])
                 kept = [tile, *(each for each in self._kept if each not in rivals)]
                 self._kept = sorted(kept, key=lambda each: -each.doubt)[: self._count]
 

@@ -41,8 +41,7 @@ class Recorder:
         self._thread.start()
 
     def offer(self, arrival: Arrival) -> None:
-        """A block's pixels must never be written again."""
-        size = arrival.pixels.nbytes if isinstance(arrival, Block) else 0
+        size = arrival.raw.nbytes * (3 if arrival.is_mosaic else 1) if isinstance(arrival, Block) else 0
         if not self.is_on:
             return
         if size and self._offered_bytes - self._taken_bytes > MAX_WAITING_BYTES:

@@ -10,10 +10,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
-from stemline.belt.blocks import Block
+from stemline.belt.blocks import Block, Colours
 from stemline.belt.counter import Counter
 from stemline.belt.odometer import Frame
 from stemline.errors import SettingsError, StemlineError
@@ -23,14 +22,14 @@ from stemline.sources.scan import Form
 log = logging.getLogger(__name__)
 
 MONO_8 = 0x01080001
-FORMATS = {  # GenICam's code: bytes a pixel, and the way to mono or BGR
-    MONO_8: (1, None),
-    0x01080008: (1, cv2.COLOR_BayerGRBG2BGR),
-    0x01080009: (1, cv2.COLOR_BayerRGGB2BGR),
-    0x0108000A: (1, cv2.COLOR_BayerGBRG2BGR),
-    0x0108000B: (1, cv2.COLOR_BayerBGGR2BGR),
-    0x02180014: (3, cv2.COLOR_RGB2BGR),
-    0x02180015: (3, None),
+FORMATS = {  # GenICam's code: bytes a pixel, and the order of colours
+    MONO_8: (1, Colours.PLAIN),
+    0x01080008: (1, Colours.GRBG),
+    0x01080009: (1, Colours.RGGB),
+    0x0108000A: (1, Colours.GBRG),
+    0x0108000B: (1, Colours.BGGR),
+    0x02180014: (3, Colours.RGB),
+    0x02180015: (3, Colours.PLAIN),
 }
 COUNTERS = {"ChunkEncoderValue": "EncoderValue", "ChunkShaftEncoderCounter": "ShaftEncoderModuleCounter"}
 """The standard chunk and Basler's, each with the feature that holds the present count."""
@@ -223,7 +222,7 @@ class Connection:
         pictures = self._aravis.BufferPayloadType.IMAGE, self._aravis.BufferPayloadType.EXTENDED_CHUNK_DATA
         if buffer.get_payload_type() not in pictures:
             return "they hold no picture"
-        width, (depth, conversion) = buffer.get_image_width(), FORMATS[self._format]
+        width, (depth, colours) = buffer.get_image_width(), FORMATS[self._format]
         if (width, buffer.get_image_pixel_format()) != (self.form.width_px, self._format):
             return "their width or pixel format has changed"
         # A block that was cut short keeps its full height in the header, and chunks follow the pixels.
@@ -236,5 +235,5 @@ class Connection:
         if self._chunk and buffer.has_chunks():
             with suppress(self._error):
                 count = self._parser.get_integer_value(buffer, self._chunk)
-        block = Block(pixels if conversion is None else cv2.cvtColor(pixels, conversion), str(buffer.get_frame_id()))
+        block = Block(pixels, str(buffer.get_frame_id()), colours=colours)
         return Frame(block, buffer.get_frame_id(), buffer.get_timestamp() / 1e9, count)

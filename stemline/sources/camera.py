@@ -135,6 +135,6 @@ class Camera(Source):
 
     def _put(self, arrivals: Iterable[Arrival]) -> None:
         for arrival in arrivals:
-            size = arrival.pixels.nbytes if isinstance(arrival, Block) else 1
+            size = arrival.raw.nbytes if isinstance(arrival, Block) else 1
             if self._queue.qsize() < min(MAX_WAITING_BYTES // size, MAX_WAITING_BLOCKS):
                 self._queue.put(arrival)

@@ -65,14 +65,14 @@ class Scan:
     def frame(self, frame: Frame, now_s: float) -> list[Arrival]:
         if self.form.counter and frame.count is None:
             return self.broken(Condition("encoder_fault", "blocks carry no count; see encoder.chunk"), now_s)
-        pixels, odometer = frame.block.pixels, self._odometer
+        odometer = self._odometer
         self._sent_s = self._whole_s = now_s
-        self._unusable, self._flaw = None, self._check.flaw(pixels)
+        self._unusable, self._flaw = None, self._check.flaw(frame.block)
         self._idle_count, self._unsent, self._broken, self._adrift = None, False, 0, False
         still = False
         if self.form.free_running and not self.form.counter:
-            before, self._before = self._before, pixels
-            still = not self._flaw and before is not None and is_still(before, pixels)
+            before, self._before = self._before, frame.block.pixels
+            still = not self._flaw and before is not None and is_still(before, self._before)
             if still and now_s - self._moved_s > STILL_S:
                 odometer.lose("the belt stopped under a free-running camera with no encoder")
                 return self._review(now_s)

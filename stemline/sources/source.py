@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from threading import Event
 
 from stemline.belt.blocks import Arrival, Block, Delivery, Flaw, Halt
@@ -45,11 +44,11 @@ class Source:
         line, self._heard_s = 0, time.monotonic()
         for block in self.blocks:
             if line == 0:
-                self.cell.calibration.admit(block.pixels.shape[1], block.pixels.ndim == 2)
-            self._heard_s, self._flaw = time.monotonic(), self.check.flaw(block.pixels)
-            start, line = line, line + len(block.pixels)
+                self.cell.calibration.admit(block.width_px, block.mono)
+            self._heard_s, self._flaw = time.monotonic(), self.check.flaw(block)
+            start, line = line, line + block.lines
             self._tracker.see(line * self.cell.pixel.along_mm, self._heard_s, self.position.counter)
-            yield Block(block.pixels, block.name, start, flaw=self._flaw, arrived_s=self._heard_s)
+            yield Block(block.raw, block.name, start, flaw=self._flaw, arrived_s=self._heard_s, colours=block.colours)
         yield Halt.END
 
     def discard(self) -> None:
@@ -67,10 +66,10 @@ def paced(source: Source, speed_m_s: float, stop: Event) -> Source:
         height = max(int(PACE_S / line_s), 1)
         due_s = time.monotonic()
         for block in source.blocks:
-            for top in range(0, len(block.pixels), height):
+            for top in range(0, block.lines, height):
                 part = block.pixels[top : top + height]
                 due_s += len(part) * line_s
                 stop.wait(due_s - time.monotonic())
-                yield replace(block, pixels=part)
+                yield block.showing(part)
 
     return Source(blocks(), source.cell)

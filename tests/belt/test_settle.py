@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stemline.belt.blocks import Block, PixelSize
-from stemline.belt.detections import same_stem
 from stemline.belt.settle import Settler, picks_from
+from stemline.belt.stem import same_stem, stems_in
 from stemline.belt.stitch import Edge, Row, Stitcher
+from stemline.belt.strip import Strip
 from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
 from stemline.daemon.pipeline import Pipeline
 from stemline.detect.decode import suppress
@@ -129,14 +130,14 @@ def test_a_pick_comes_with_the_first_row_that_is_sure_of_it_and_before_its_belt_
 
 
 def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
-    settler, strip = Settler(), np.zeros(0)
+    settler = Settler()
     year_px = 3000 * 86400 * 365 // 3 * 2
     for index in range(500):
         top = year_px + index * STRIDE_PX
-        row = Row(strip, top, TILE_PX, TILE_PX, (0,), PIXEL, Edge.TILE, Edge.TILE, top + 336)
+        row = Row(Strip([], top, top + TILE_PX, TILE_PX), (0,), PIXEL, Edge.TILE, Edge.TILE, top + 336)
         found = stems(stem(100, 200.25))
         (pick,) = picks_from(settler.settle(row, [replace(found, rows=found.rows.astype(np.float32))]))
-        assert pick.along_mm == (row.top_px + 200.25) * MODEL_MM
+        assert pick.along_mm == (top + 200.25) * MODEL_MM
     assert len(settler._known) == 1
 
 
@@ -163,5 +164,5 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
     ],
 )
 def test_findings_are_the_same_stem_only_along_one_line(other, same):
-    first, second = stems(stem(100, 100)), stems(other)
-    assert same_stem(first, second).item() == same_stem(second, first).item() == same
+    first, second = stems_in(stems(stem(100, 100), other))
+    assert same_stem(first, second) == same_stem(second, first) == same

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.blocks import Block, Colours, PixelSize
 from stemline.belt.stitch import Edge, Stitcher
 from stemline.belt.tiling import OVERLAP_PX, PADDING, TILE_PX, tile_lefts
 from stemline.errors import StemlineError
@@ -40,8 +42,8 @@ def test_rows_do_not_depend_on_how_the_belt_is_cut_into_blocks(width, lines, hei
     picture = np.random.default_rng(0).integers(0, 256, (lines, width) if mono else (lines, width, 3), np.uint8)
     pixel = PixelSize(across, along)
     for whole, pieces in zip(rows_of(picture, [lines], pixel), rows_of(picture, heights, pixel), strict=True):
-        assert (whole.top_px, whole.height_px) == (pieces.top_px, pieces.height_px)
-        assert np.array_equal(whole.strip, pieces.strip)
+        assert (whole.strip.top_px, whole.strip.height_px) == (pieces.strip.top_px, pieces.strip.height_px)
+        assert np.array_equal(whole.strip.picture(), pieces.strip.picture())
 
 
 @settings(max_examples=60)
@@ -52,10 +54,10 @@ def test_a_mark_keeps_its_place_in_millimetres_at_any_pixel_size(width, heights,
     column, line = int(x * width), int(y * 5000)
     picture[line - 10 : line + 10, column - 10 : column + 10] = 255
     rows = rows_of(picture, heights, PixelSize(across, along))
-    row = max(rows, key=lambda row: row.strip[: row.height_px, : row.width_px].sum())
-    moments = cv2.moments(row.strip[: row.height_px, : row.width_px, 0])
+    row = max(rows, key=lambda row: row.strip.picture()[: row.strip.height_px, : row.strip.width_px].sum())
+    moments = cv2.moments(row.strip.picture()[: row.strip.height_px, : row.strip.width_px, 0])
     assert (moments["m10"] / moments["m00"] + 0.5) * row.pixel.across_mm == pytest.approx(column * across, abs=0.5)
-    found_mm = (row.top_px + moments["m01"] / moments["m00"] + 0.5) * row.pixel.along_mm
+    found_mm = (row.strip.top_px + moments["m01"] / moments["m00"] + 0.5) * row.pixel.along_mm
     assert found_mm == pytest.approx(line * along, abs=0.5)
     assert row.pixel.along_mm == pytest.approx(MODEL_MM, rel=0.011)
 
@@ -64,17 +66,20 @@ def test_a_belt_smaller_than_a_tile_is_padded_with_grey():
     (row,) = rows_of(np.full((50, 80), 7, np.uint8), [50], PixelSize(MODEL_MM, MODEL_MM))
     expected = np.full((TILE_PX, TILE_PX, 3), PADDING)
     expected[:50, :80] = 7
-    assert np.array_equal(row.strip, expected)
+    assert np.array_equal(row.strip.picture(), expected)
 
 
-def test_a_source_may_reuse_its_buffer():
-    buffer = np.zeros((5, 64), np.uint8)
-    stitcher = Stitcher(Block(buffer, "0"), PixelSize(MODEL_MM, MODEL_MM), MODEL_MM)
-    for value in (10, 20):
-        buffer[:] = value
-        assert not list(stitcher.push(Block(buffer, "0")))
-    (row,) = stitcher.flush(Edge.NOTHING)
-    assert row.strip[:10, 0, 0].tolist() == [10] * 5 + [20] * 5
+@pytest.mark.parametrize("colours", list(Colours)[1:])
+def test_a_cameras_own_colour_order_gives_the_rows_of_its_bgr_picture(colours):
+    shape = (1000, 300, 3) if colours is Colours.RGB else (1000, 300)
+    blocks = [
+        replace(block, colours=colours)
+        for block in cut(np.random.default_rng(0).integers(0, 256, shape, np.uint8), [250])
+    ]
+    stitcher = Stitcher(blocks[0], PixelSize(0.75, 0.75), MODEL_MM)
+    (row,) = [row for block in blocks for row in stitcher.push(block)]
+    expected = rows_of(np.concatenate([block.pixels for block in blocks]), [250], PixelSize(0.75, 0.75))[0]
+    assert np.array_equal(row.strip.picture(), expected.strip.picture())
 
 
 def test_an_absurd_scale_is_refused_before_memory_is_taken():

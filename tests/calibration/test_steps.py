@@ -110,7 +110,7 @@ def test_the_steps_recover_the_cell_and_picks_carry_the_robots_pose(calibrate, p
     block = Block(cv2.imread(str(pictures / "flat.bmp")), "")
     stitcher = Stitcher(block, PixelSize(scale.mm_per_px, scale.mm_per_line), 1.5, flat)
     (row,) = [*stitcher.push(block), *stitcher.flush(Edge.NOTHING)]
-    assert np.abs(row.strip[: row.height_px].mean(0) - 200 * np.median(GAIN, axis=0)).max() < 2
+    assert np.abs(row.strip.picture()[: row.strip.height_px].mean(0) - 200 * np.median(GAIN, axis=0)).max() < 2
 
     picks = json_lines(
         stemline("replay", photograph("seen.bmp", short_belt.picture[:2000]), "--calibration", "calibration.json")

@@ -92,7 +92,8 @@ def test_a_part_that_hangs_is_named_until_it_answers(hanging, state):
 
 
 def test_a_detector_that_breaks_is_named_before_the_last_message():
-    detector = SimpleNamespace(submit=lambda *_: lambda: Findings([stems()], broken=3))
+    detector = PerfectDetector(stems())
+    detector.submit = lambda *_: lambda: Findings([stems()], broken=3)
     with serving(source_of(repeat(next(cut(numbered(256, 416), [256])))), detector, threading.Event()) as robot:
         assert "NaN" in robot.until("detector_fault")["detail"]
         robot.until("fault")

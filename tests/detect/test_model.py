@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stemline.belt.strip import Strip
 from stemline.detect.card import GRIP
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import load_model, open_model, seal
@@ -56,20 +56,18 @@ def test_another_tools_onnx_file_is_refused(model, tmp_path):
 
 
 def test_the_daemon_loads_neither_torch_nor_a_runtime_that_reports_home():
-    script = (
-        "import os, sys, stemline.daemon.service; print('torch' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
-    )
-    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment).split() == ["False", "1"]
+    script = "import sys, stemline.daemon.service; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert loaded & {"openvino", "openvino_telemetry", "torch"} == {"openvino"}
 
 
 def test_a_model_of_format_1_gives_the_answers_it_always_gave(short_belt):
-    path, tile = Path(__file__).parents[1] / "data/format-1.onnx", short_belt.picture[1000:1832:2, :832:2]
+    path, tile = Path(__file__).parents[1] / "data/format-1.onnx", Strip.of(short_belt.picture[1000:1832:2, :832:2])
     model = load_model(path)
     assert (model.card.classes, model.card.stem_classes, model.card.score_threshold) == (("stem",), 1, 0.56)
     onnx.checker.check_model(model.content, full_check=True)
-    as_stored = CpuDetector(replace(model, content=path.read_bytes()))
-    for old, new in zip(as_stored.maps(tile), CpuDetector(model).maps(tile), strict=True):
+    as_stored = CpuDetector(replace(model, content=path.read_bytes()), exact=True)
+    for old, new in zip(as_stored.maps(tile), CpuDetector(model, exact=True).maps(tile), strict=True):
         assert np.allclose(np.delete(new.reshape(3, 12, -1), GRIP, 1), old.reshape(3, 10, -1), atol=1e-4)
     (found,) = CpuDetector(model).submit(tile, (0,))().tiles
     assert len(found)

@@ -1,8 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 
 from stemline.errors import StemlineError
 from stemline.gpu.detector import import_cuda
+from stemline.gpu.kernels import Kernels, compile_kernels
+from stemline.gpu.launcher import Launcher
+from stemline.gpu.lines import Lines
 from tests.gpu.stand_ins import HostCuda, compile_for_host
+from tests.support.heads import CARD
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +33,21 @@ def real_cuda():
     except cuda.Error as error:
         pytest.skip(f"needs a GPU: {error}")
     return cuda
+
+
+@pytest.fixture(params=["host", "gpu"])
+def rig(request):
+    """The kernels on one stream. Its parts are freed before their context."""
+    cuda = request.getfixturevalue("host_cuda" if request.param == "host" else "real_cuda")
+    device = cuda.Device(0)
+    context = device.retain_primary_context()
+    context.push()
+    cubin = compile_kernels("sm_{}{}".format(*device.compute_capability())) if request.param == "gpu" else b""
+    parts = SimpleNamespace(cuda=cuda, stream=cuda.Stream(), kernels=Kernels(cuda, cubin))
+    parts.lines = Lines(cuda, parts.kernels, parts.stream)
+    parts.launcher = Launcher(cuda, parts.kernels, parts.stream, CARD)
+    yield parts
+    parts.stream.synchronize()
+    vars(parts).clear()
+    context.pop()
+    assert not getattr(cuda, "misuses", [])

@@ -1,7 +1,8 @@
-// Enough of CUDA to run kernels.cu on the host, one thread after another.
+// Enough of CUDA to run the kernels on the host, one thread after another.
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #define __global__
@@ -26,16 +27,16 @@ static void run(void (*kernel)(Arguments...), int grid, int block, const uint64_
         for (threadIdx.x = block - 1; threadIdx.x >= 0; --threadIdx.x) kernel(unpack<Arguments>(words[Index])...);
 }
 
-// False if the arguments' number or sizes are not the kernel's.
+// False if the arguments' number or kinds are not the kernel's.
 template <class... Arguments>
-static bool launch(void (*kernel)(Arguments...), int grid, int block, const uint64_t* words, const char* sizes) {
-    const char expected[] = {sizeof(Arguments)..., 0};
-    if (std::strcmp(expected, sizes)) return false;
+static bool launch(void (*kernel)(Arguments...), int grid, int block, const uint64_t* words, const char* kinds) {
+    const char expected[] = {(std::is_pointer_v<Arguments> ? 'P' : std::is_same_v<Arguments, int> ? 'i' : 'f')..., 0};
+    if (std::strcmp(expected, kinds)) return false;
     run(kernel, grid, block, words, std::index_sequence_for<Arguments...>{});
     return true;
 }
 
 #define EXPORT(kernel)                                                                                \
-    extern "C" bool launch_##kernel(int grid, int block, const uint64_t* words, const char* sizes) { \
-        return launch(kernel, grid, block, words, sizes);                                             \
+    extern "C" bool launch_##kernel(int grid, int block, const uint64_t* words, const char* kinds) { \
+        return launch(kernel, grid, block, words, kinds);                                             \
     }

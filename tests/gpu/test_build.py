@@ -8,8 +8,7 @@ import pytest
 
 from stemline.errors import StemlineError, StoppedError
 from stemline.gpu.engine import build_plan, to_half
-from stemline.gpu.kernels import compile_kernels
-from stemline.gpu.launcher import KERNELS
+from stemline.gpu.kernels import ARGUMENTS, compile_kernels
 from tests.support.networks import untrained
 
 
@@ -17,7 +16,7 @@ from tests.support.networks import untrained
 def test_the_kernels_compile_for_a_gtx_1660():
     cubin = compile_kernels("sm_75")
     assert cubin.startswith(b"\x7fELF")
-    assert all(f".text.{name}".encode() in cubin for name in KERNELS)
+    assert all(f".text.{name}".encode() in cubin for name in ARGUMENTS)
 
 
 def test_the_half_graph_has_half_weights_between_the_same_input_and_outputs(model):

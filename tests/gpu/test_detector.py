@@ -7,28 +7,34 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from stemline.belt.blocks import Block, PixelSize
+from stemline.belt.stitch import Stitcher
+from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.daemon.device import load_detector
 from stemline.daemon.service import serve
 from stemline.detect.cpu import CpuDetector
 from stemline.errors import StemlineError, StoppedError
 from stemline.gpu import detector as gpu
+from stemline.gpu import graph
 from stemline.gpu.engine import to_half
 from stemline.settings import DetectorSettings, load_settings
 from tests.gpu.stand_ins import HostTensorRt
 from tests.support.belts import cut, picks_of
-from tests.support.processes import json_lines, stemline
+from tests.support.processes import PATIENCE_S, json_lines, stemline
 
 
 @pytest.fixture
 def trt(monkeypatch, host_cuda, caplog):
-    trt = HostTensorRt()
+    trt = HostTensorRt(host_cuda)
 
     def build_plan(_, model, precision, cancel):
         trt.built.append(precision)
         return to_half(model.content) if precision == "FP16" else model.content
 
     monkeypatch.setattr(gpu, "import_cuda", lambda: host_cuda)
+    for module in (gpu, graph):
+        monkeypatch.setattr(module, "import_driver", lambda: host_cuda)
     monkeypatch.setattr(gpu, "import_tensorrt", lambda: trt)
     monkeypatch.setattr(gpu, "build_plan", build_plan)
     monkeypatch.setattr(gpu.kernels, "compile_kernels", lambda _: b"cubin")
@@ -48,24 +54,50 @@ def places(picks):
 
 
 def test_an_fp16_graph_and_the_kernels_give_the_cpus_picks(trt, model, tmp_path, short_belt):
-    with closing(gpu.GpuDetector(model, tmp_path)) as on_gpu, closing(CpuDetector(model)) as on_cpu:
+    with closing(gpu.GpuDetector(model, tmp_path)) as on_gpu, closing(CpuDetector(model, exact=True)) as on_cpu:
         ours, expected = (picks_of(cut(short_belt.picture, [256]), detector, 0.75) for detector in (on_gpu, on_cpu))
     assert len(expected) > 5
     assert places(ours) == pytest.approx(places(expected), abs=1)
 
 
-def test_a_row_wider_than_a_batch_goes_up_once_and_only_survivors_come_back(
-    trt, host_cuda, model, tmp_path, short_belt
+def test_each_pixel_goes_up_once_and_each_row_is_one_launch(trt, host_cuda, model, tmp_path, short_belt):
+    blocks = list(cut(short_belt.picture, [256]))
+    with closing(gpu.GpuDetector(model, tmp_path)) as detector:
+        host_cuda.uploaded = host_cuda.downloaded = host_cuda.graph_launches = 0
+        stitcher, trt.batches = Stitcher(blocks[0], PixelSize(0.75, 0.75), 1.5, prepare=detector.prepare), []
+        rows = len([detector.submit(row.strip, row.lefts)() for block in blocks for row in stitcher.push(block)])
+    assert (host_cuda.graph_launches, trt.batches) == (rows, [3] * rows)
+    assert 1 <= host_cuda.uploaded / short_belt.picture.nbytes < 1.01
+    assert host_cuda.downloaded < 3000 * rows
+
+
+@pytest.mark.parametrize("eager_uploads", [False, True])
+def test_a_backlog_runs_in_full_batches_with_the_same_answers(
+    trt, host_cuda, model, tmp_path, short_belt, eager_uploads
 ):
-    strip = np.tile(short_belt.picture[1000 : 1000 + 2 * TILE_PX : 2, ::2], (1, 6, 1))
-    lefts = tile_lefts(strip.shape[1])
-    with closing(gpu.GpuDetector(model, tmp_path)) as on_gpu, closing(CpuDetector(model)) as on_cpu:
-        host_cuda.uploaded = host_cuda.downloaded = 0
-        ours, expected = (detector.submit(strip, lefts)().tiles for detector in (on_gpu, on_cpu))
-    assert [len(tile) for tile in ours] == [len(tile) for tile in expected]
-    assert any(ours[16:])
-    assert host_cuda.uploaded == strip.size + 4 * len(lefts)
-    assert host_cuda.downloaded == 52 * sum(map(len, ours)) + 2 * 12
+    block = Block(short_belt.picture, "")
+    rows = list(Stitcher(block, PixelSize(0.75, 0.75), 1.5, prepare=lambda _: None).push(block))
+    wide = Strip.of(np.tile(rows[2].strip.picture(), (1, 6, 1)))
+    orders = [(row.strip, row.lefts) for row in rows * 2] + [(wide, tile_lefts(wide.width_px))]
+    host_cuda.eager_uploads, queued = eager_uploads, threading.Event()
+    with closing(gpu.GpuDetector(model, tmp_path)) as detector:
+        alone = [detector.submit(*order)().tiles for order in orders]
+        trt.spoil, trt.batches = lambda _: queued.wait(PATIENCE_S), []
+        answers = [detector.submit(*order) for order in orders]
+        queued.set()
+        together = [answer().tiles for answer in answers]
+    assert trt.batches.count(16) >= 2
+    assert any(alone[-1][16:])
+    assert [[tile.rows.tolist() for tile in row] for row in together] == [
+        [tile.rows.tolist() for tile in row] for row in alone
+    ]
+
+
+def test_a_batch_that_cannot_be_recorded_is_launched_piece_by_piece(trt, host_cuda, model, tmp_path, caplog):
+    host_cuda.records = False
+    assert "FP16" in start(model, tmp_path).description
+    assert host_cuda.graph_launches == 0
+    assert "slower: CAPTURE_INVALIDATED" in caplog.text
 
 
 def test_an_engine_is_built_once_unless_asked_again(trt, model, tmp_path):
@@ -132,8 +164,9 @@ def test_a_daemon_told_to_stop_during_a_build_stops_cleanly(trt, monkeypatch, ca
 def test_a_fault_while_running_is_one_message(trt, model, tmp_path):
     with closing(gpu.GpuDetector(model, tmp_path)) as detector:
         trt.spoil = lambda _: 1 / 0
-        with pytest.raises(StemlineError, match="GPU fault: division by zero"):
-            detector.submit(np.zeros((TILE_PX, TILE_PX, 3), np.uint8), (0,))()
+        for _ in range(2):
+            with pytest.raises(StemlineError, match="GPU fault: division by zero"):
+                detector.submit(Strip.of(np.zeros((TILE_PX, TILE_PX, 3), np.uint8)), (0,))()
 
 
 def test_auto_takes_a_gpu_that_works_and_says_so(trt, caplog):

@@ -1,29 +1,13 @@
-"""The kernels against the NumPy reference: compiled for the host, and on a GPU where there is one."""
+"""Decode and NMS against the reference: compiled for the host, and on a GPU where there is one."""
 
 import numpy as np
 import pytest
 
-from stemline.belt.tiling import TILE_PX
+from stemline.belt.detections import Findings
 from stemline.detect.card import FIRST_CLASS
 from stemline.detect.decode import Decoder
-from stemline.gpu.kernels import compile_kernels
-from stemline.gpu.launcher import MAX_BATCH, Launcher
+from stemline.gpu.launcher import MAX_BATCH
 from tests.support.heads import CARD, noisy_maps, put, quiet_maps
-
-
-@pytest.fixture(params=["host", "gpu"])
-def rig(request):
-    """A list of the driver and a launcher, so that the launcher can be freed before its context."""
-    cuda = request.getfixturevalue("host_cuda" if request.param == "host" else "real_cuda")
-    device = cuda.Device(0)
-    context = device.retain_primary_context()
-    context.push()
-    cubin = compile_kernels("sm_{}{}".format(*device.compute_capability())) if request.param == "gpu" else b""
-    parts = [cuda, Launcher(cuda, cubin, CARD)]
-    yield parts
-    parts.clear()
-    context.pop()
-    assert not getattr(cuda, "misuses", [])
 
 
 def ties():
@@ -73,8 +57,10 @@ def test_decode_and_nms_match_the_reference(rig, case):
     make, is_that_case = CASES[case]
     for tiles in ([noisy_maps(99, -4)] * 2, make()):  # the first batch leaves the buffers dirty
         for index in range(3):
-            rig[0].memcpy_htod_async(rig[1].heads[index], np.stack([maps[index] for maps in tiles]), rig[1].stream)
-        ours = rig[1].findings(len(tiles))
+            head = np.stack([maps[index] for maps in tiles])
+            rig.cuda.memcpy_htod_async(rig.launcher.heads[index], head, rig.stream)
+        rig.launcher.decode(len(tiles))
+        ours = Findings.join(rig.launcher.findings(len(tiles)))
     expected = Decoder(CARD).findings(tiles)
     assert is_that_case(expected)
     assert (ours.overflow, ours.broken) == (expected.overflow, expected.broken)
@@ -84,13 +70,3 @@ def test_decode_and_nms_match_the_reference(rig, case):
         close = np.isclose(found.rows[:, None], reference.rows, rtol=1e-4, atol=1e-2).all(2)
         assert close.any(0).all()
         assert found.score == pytest.approx(reference.score, abs=1e-5)
-
-
-def test_tiles_are_cut_byte_for_byte(rig):
-    strip, lefts = np.random.default_rng(0).integers(0, 256, (TILE_PX, 1001, 3), np.uint8), (0, 3, 292, 585)
-    rig[1].upload(strip, lefts)
-    rig[1].cut(1, 3)
-    tiles = np.empty((3, TILE_PX, TILE_PX, 3), np.uint8)
-    rig[0].memcpy_dtoh_async(tiles, rig[1].tiles, rig[1].stream)
-    rig[1].stream.synchronize()
-    assert np.array_equal(tiles, [strip[:, left : left + TILE_PX] for left in lefts[1:]])

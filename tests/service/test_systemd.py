@@ -20,8 +20,8 @@ from tests.support.processes import COMMAND, PATIENCE_S, ROOT, fetch, json_lines
 HANGING = """
 import signal, sys, threading
 from stemline.cli.main import main
-from stemline.detect.cpu import CpuDetector
-signal.signal(signal.SIGUSR1, lambda *_: setattr(CpuDetector, "maps", lambda *_: threading.Event().wait()))
+from stemline.detect.decode import Decoder
+signal.signal(signal.SIGUSR1, lambda *_: setattr(Decoder, "findings", lambda *_: threading.Event().wait()))
 sys.exit(main())
 """
 

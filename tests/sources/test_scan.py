@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stemline.belt.blocks import Block, Flaw, Halt, Skip
+from stemline.belt.blocks import Block, Colours, Flaw, Halt, Skip
 from stemline.belt.counter import Counter
 from stemline.belt.odometer import Frame
 from stemline.belt.picture import PictureCheck
@@ -57,11 +57,19 @@ def test_under_a_free_running_camera_an_empty_belt_a_stopped_belt_and_a_dead_lam
     assert rig.wait(1.5).state == "camera_lost"
 
 
+@pytest.mark.parametrize("lit", [(0, 0), (0, 1), (1, 1)])
+def test_a_mosaic_that_is_lit_in_one_colour_is_not_dark(lit):
+    mosaic = np.zeros((256, 2048), np.uint8)
+    assert PictureCheck(noisy=True).flaw(Block(mosaic, "", colours=Colours.RGGB)) is Flaw.DARK
+    mosaic[lit[0] :: 2, lit[1] :: 2] = 100
+    assert PictureCheck(noisy=True).flaw(Block(mosaic, "", colours=Colours.RGGB)) is None
+
+
 def test_flaws_are_told_apart_and_a_clean_drawing_is_not_frozen():
     check, flat, some = PictureCheck(noisy=True), np.full((64, 512), 200, np.uint8), noisy(200)
-    assert [check.flaw(noisy(level)) for level in (250, 40, *[200] * 100)] == [None] * 102
+    assert [check.flaw(Block(noisy(level), "")) for level in (250, 40, *[200] * 100)] == [None] * 102
     blocks = [noisy(200), noisy(30), noisy(270), some, some, flat, flat, noisy(200)]
-    assert [check.flaw(block) for block in blocks] == [
+    assert [check.flaw(Block(block, "")) for block in blocks] == [
         None,
         Flaw.DARK,
         Flaw.WASHED_OUT,
@@ -72,7 +80,7 @@ def test_flaws_are_told_apart_and_a_clean_drawing_is_not_frozen():
         None,
     ]
     check = PictureCheck(noisy=False)
-    assert check.flaw(flat) is check.flaw(flat) is None
+    assert check.flaw(Block(flat, "")) is check.flaw(Block(flat, "")) is None
 
 
 def test_a_free_running_cameras_blocks_are_stretched_to_the_encoder():

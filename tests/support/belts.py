@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from stemline.belt.blocks import Block, PixelSize
-from stemline.belt.detections import COLUMNS, PAIRS, POINTS, Detections, Findings
+from stemline.belt.detections import COLUMNS, PAIRS, POINTS, Detections, Detector, Findings
 from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.calibration.cell import Cell
 from stemline.daemon.pipeline import Pipeline
@@ -33,7 +33,7 @@ def numbered(lines, width, binning=1):
     return picture
 
 
-class PerfectDetector:
+class PerfectDetector(Detector):
     """Reports every stem that a tile of `numbered` belt shows, cut off at the tile's edges as a network would.
 
     Like a network, it knows only the picture: belt that is shown twice, or in the wrong place, is reported that way.
@@ -45,6 +45,7 @@ class PerfectDetector:
         self.rng = np.random.default_rng(0)
 
     def submit(self, strip, lefts):
+        strip = strip.picture()
         numbers = strip[:, :8, 0].copy().view("<i8")[:, 0] - 1
         tops, counts = np.unique((numbers - np.arange(TILE_PX))[strip[:, 7, 0] != PADDING], return_counts=True)
         shown = tops[counts >= min(8, counts.max())]
@@ -62,9 +63,6 @@ class PerfectDetector:
             found = found.moved(offset=tuple(self.rng.uniform(-self.jitter_px, self.jitter_px, 2)))
         found.rows[:, POINTS] = found.rows[:, POINTS].clip(low * PAIRS, high * PAIRS)
         return found
-
-    def close(self):
-        pass
 
 
 def cut(picture, heights):

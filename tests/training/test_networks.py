@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from stemline.belt.strip import Strip
 from stemline.detect.card import FIRST_CLASS
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.decode import Decoder
@@ -30,7 +31,9 @@ def test_a_network_has_its_size_and_the_file_gives_its_answers(name, millions, t
     with torch.no_grad():
         expected, reloaded = network(tiles[:1, :64, :64]), again(tiles[:1, :64, :64])
         assert all(torch.allclose(*pair, atol=1e-3) for pair in zip(expected, reloaded, strict=True))
-        for ours, theirs in zip(network(tiles[:1]), CpuDetector(model).maps(tiles[0].numpy()), strict=True):
+        for ours, theirs in zip(
+            network(tiles[:1]), CpuDetector(model, exact=True).maps(Strip.of(tiles[0].numpy())), strict=True
+        ):
             assert np.allclose(ours[0], theirs, atol=1e-3)
 
 
@@ -42,7 +45,7 @@ def test_a_start_finds_the_same_stems_under_new_anchors_and_classes_in_training_
         head.bias.data.view(3, -1)[:, FIRST_CLASS] = -9
     maps = [head.detach().numpy() for head in network.train()(tiles)]
     found = Decoder(card).findings(list(zip(*maps, strict=True))).tiles
-    expected = [CpuDetector(model).submit(tile.numpy(), (0,))().tiles[0] for tile in tiles]
+    expected = [CpuDetector(model, exact=True).submit(Strip.of(tile.numpy()), (0,))().tiles[0] for tile in tiles]
     assert sum(map(len, expected)) > 3
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.rows[:, :-1] == pytest.approx(theirs.rows[:, :-1], abs=0.3)
