@@ -1,0 +1,86 @@
+"""The belts of the benchmark, as raw blocks on disk, and the scoring of picks against their truth."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from stemline.settings import SimulatorSettings
+from stemline.simulator.belt import SimulatedBelt
+from stemline.sources.files import block_paths, read_blocks
+
+HIT_MM, CLEAR_SHARE = 15, 0.85
+DRAWN_MM = 6144
+LEAST_RAW_BYTES = 128 << 20
+"""A short belt is stored several times over, so that it cannot stay in the CPU's cache."""
+
+
+@dataclass(frozen=True)
+class Camera:
+    """It goes to an entrant as JSON."""
+
+    mm_per_px: float = 0.75
+    colours: str = "RGB"  # or RGGB, or PLAIN for mono
+    block_lines: int = 256
+    flat_field: bool = False
+
+
+@dataclass(frozen=True)
+class Belt:
+    name: str
+    raw: Path
+    camera: Camera
+    truth: list[dict] = field(repr=False)
+    metres: float  # that the truth covers
+    blocks: Path | None = None  # as files
+
+    def picture(self, lines):
+        """Its start, in BGR."""
+        return np.ascontiguousarray(np.load(self.raw, "r")[:lines, :, ::-1])
+
+
+def stored_belt(folder, work):
+    truth = json.loads((folder / "truth.json").read_text())
+    picture = np.concatenate([block.pixels[..., ::-1] for block in read_blocks(block_paths(folder / "blocks"))])
+    np.save(raw := Path(tempfile.mkdtemp(dir=work), "raw.npy"), picture)
+    camera, metres = Camera(truth["mm_per_px"]), len(picture) * truth["mm_per_px"] / 1000
+    return Belt(folder.resolve().name, raw, camera, truth["stems"], metres, folder / "blocks")
+
+
+def drawn_belt(name, work, width_px=2048, leaves_per_metre=6, **camera):
+    camera = replace(Camera(), **camera)
+    settings = SimulatorSettings(width_px=width_px, leaves_per_metre=leaves_per_metre, mono=camera.colours == "PLAIN")
+    belt, lines = SimulatedBelt(settings, camera.mm_per_px), round(DRAWN_MM / camera.mm_per_px / 256) * 256
+    picture = np.concatenate([belt.lines(top, 256) for top in range(0, lines, 256)])
+    blocks = Path(tempfile.mkdtemp(dir=work))
+    if camera == Camera():
+        for top in range(0, lines, 256):
+            cv2.imwrite(str(blocks / f"{top}.jpg"), picture[top : top + 256])
+    if camera.colours == "RGB":
+        picture = picture[..., ::-1]
+    elif camera.colours == "RGGB":
+        y, x = np.ogrid[:lines, :width_px]
+        picture = picture[y, x, 2 - y % 2 - x % 2]
+    np.save(raw := blocks.with_suffix(".npy"), np.concatenate([picture] * -(-LEAST_RAW_BYTES // picture.nbytes)))
+    metres = lines * camera.mm_per_px / 1000
+    truth = [asdict(stem) | {"difficult": stem.visible < CLEAR_SHARE} for stem in belt.stems(1000 * metres)]
+    return Belt(name, raw, camera, truth, metres, blocks)
+
+
+def errors(belt, picks):
+    """Stems missed, and picks that are on no stem of their own, in the belt's first lap."""
+    picks = [pick for pick in picks if pick["along_mm"] < 1000 * belt.metres]
+    found, true = ([complex(each["along_mm"], each["across_mm"]) for each in part] for part in (picks, belt.truth))
+    apart = np.abs(np.subtract.outer(found, true))
+    optional = np.array([stem["difficult"] for stem in belt.truth], bool)
+    half_mm = np.array([stem["length_mm"] / 2 for stem in belt.truth])
+    wrong, missed = np.ones(len(found), bool), np.ones(len(true), bool)
+    for reach_mm in (HIT_MM, half_mm * optional):  # a stem that is partly hidden excuses one pick anywhere on it
+        pairs = np.argwhere(apart <= reach_mm)
+        for pick, stem in pairs[apart[tuple(pairs.T)].argsort(kind="stable")]:
+            if wrong[pick] and missed[stem]:
+                wrong[pick] = missed[stem] = False
+    return int((missed & ~optional).sum()), int(wrong.sum())

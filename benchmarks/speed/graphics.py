@@ -1,0 +1,123 @@
+"""What only a GPU can show: the networks alone in one TensorRT, the memory taken, and the kernels' soundness."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import onnx
+from contest import Entrant
+from peers import ExportError
+
+from stemline.belt.strip import Strip
+from stemline.belt.tiling import TILE_PX, tile_lefts
+from stemline.detect.model import load_model
+from stemline.detect.photo import resized
+from stemline.gpu.cache import Built
+from stemline.gpu.detector import import_cuda
+from stemline.gpu.engine import Engine, build_engine, build_plan, import_tensorrt
+from stemline.gpu.graph import Graph
+from stemline.gpu.kernels import compile_kernels
+from stemline.gpu.launcher import BATCHES, MAX_BATCH
+from stemline.gpu.runner import Runner
+
+RUNS = 500
+PEER_ONNX = {"format": "onnx", "quantize": 16, "device": 0, "dynamic": True}
+PEER_TILE = (3, TILE_PX, TILE_PX)
+PEER_OUTPUT_BYTES = 4 * 84 * sum((TILE_PX // stride) ** 2 for stride in (8, 16, 32))
+"""For a tile: room for float32 and 80 classes."""
+SANITIZER_TOOLS = ("memcheck", "initcheck", "racecheck")
+
+
+def milliseconds(launch):
+    """For each run of one that waits for its answer."""
+    times_s = []
+    for _ in range(RUNS):
+        started_s = time.perf_counter()
+        launch()
+        times_s.append(time.perf_counter() - started_s)
+    return 1000 * float(np.median(times_s))
+
+
+def ours_ms(cuda, trt, belt):
+    """From scaled lines on the GPU to stems on the host."""
+    model, cubin = load_model(), compile_kernels("sm_{}{}".format(*cuda.Device(0).compute_capability()))
+    picture = belt.picture(round(4 * TILE_PX * 1.5 / belt.camera.mm_per_px))
+    strip = Strip.of(resized(picture, (round(4 * TILE_PX * picture.shape[1] / len(picture)), 4 * TILE_PX))[-TILE_PX:])
+    with closing(
+        Runner(cuda, trt, model.card, Built(build_plan(trt, model, "FP16", Event()), cubin, "FP16"))
+    ) as runner:
+        tiles = runner.tiles(strip, tile_lefts(strip.width_px)) * MAX_BATCH
+        return [milliseconds(lambda size=size: (runner.start(tiles[:size]), runner.finish())) for size in BATCHES]
+
+
+def peer_graph(path):
+    """With only its batch size left open, like ours; and the names of its input and output."""
+    model = onnx.load(path)
+    for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim[1:], PEER_TILE, strict=True):
+        dimension.dim_value = size
+    return model.SerializeToString(), (model.graph.input[0].name, model.graph.output[0].name)
+
+
+def peer_ms(cuda, trt, path):
+    """The network and nothing else, as a CUDA graph."""
+    (graph, names), stream = peer_graph(path), cuda.Stream(1)
+    sizes = (MAX_BATCH * 4 * int(np.prod(PEER_TILE)), MAX_BATCH * PEER_OUTPUT_BYTES)
+    buffers = {name: cuda.mem_alloc(size) for name, size in zip(names, sizes, strict=True)}
+    cuda.memset_d8_async(buffers[names[0]], 0x38, sizes[0], stream)  # mid-grey in FP16
+    engine = Engine(cuda, trt, build_engine(trt, graph, PEER_TILE, "the peer", Event()), buffers, PEER_TILE)
+    for batch in BATCHES:
+        with closing(Graph(stream, partial(engine.enqueue, batch, stream))) as recorded:
+            yield milliseconds(lambda recorded=recorded: (recorded.launch(), stream.synchronize()))
+
+
+def megabytes_taken(cuda, belt):
+    """By a whole Stemline process after a belt at full speed, its CUDA context included."""
+    before = cuda.mem_get_info()[0]
+    with closing(Entrant("Stemline", belt, "gpu")) as ours:
+        ours.flat_out(belt.metres)
+        return (before - cuda.mem_get_info()[0]) / 1e6
+
+
+def sanitizer_faults():
+    """How many of its tools find a fault while the kernels' tests run."""
+    if not (program := shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")):
+        return None
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/gpu/test_kernels.py", "tests/gpu/test_pixels.py"]
+    faults = 0
+    for tool in SANITIZER_TOOLS:
+        command = [program, "--tool", tool, "--error-exitcode", "1", *tests]
+        result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+        if result.returncode or "skipped" in result.stdout:
+            faults += 1
+            print(result.stdout, result.stderr, file=sys.stderr)
+    return faults
+
+
+def measure(args, report):
+    if args.device != "gpu":
+        return
+    (cuda := import_cuda()).init()
+    (context := cuda.Device(0).retain_primary_context()).push()
+    try:
+        trt, megabytes, theirs = import_tensorrt(), megabytes_taken(cuda, args.belts[0]), [None] * len(BATCHES)
+        ours = ours_ms(cuda, trt, args.belts[0])
+        try:
+            theirs = list(peer_ms(cuda, trt, args.peers.model(PEER_ONNX, 3))) if args.peers.python else theirs
+        except ExportError as error:
+            print(f"\nThe peer could not be exported: {error}")
+        title = f"The networks on the {cuda.Device(0).name()}, in {trt.__name__} {trt.__version__}"
+    finally:
+        context.pop()
+    report.table(title, "Tiles", "Stemline with decode and NMS, ms", "The peer's network alone, ms")
+    for batch, own_ms, their_ms in zip(BATCHES, ours, theirs, strict=True):
+        report.row(batch, own_ms, their_ms)
+        report.target(f"Network for {batch} tiles, times the peer's", their_ms and their_ms / own_ms, 2)
+    report.target("GPU memory, MB", megabytes, at_most=1000)
+    report.target("compute-sanitizer's tools that find a fault", sanitizer_faults(), at_most=0)
