@@ -6,7 +6,8 @@ import numpy as np
 from stemline.arrays import Image
 from stemline.belt.blocks import Block, Flaw
 
-SAMPLE_LINES, SAMPLE_COLUMNS = 16, 256
+STILL_SAMPLE, LEVEL_SAMPLE = (256, 16), (128, 6)
+"""Columns and lines."""
 DARK_LEVEL, WHITE_LEVEL = 12, 250
 DIMMED = 1 / 3
 """Daylight keeps an unlit belt above DARK_LEVEL, so it is also dark at this share of its usual shadows."""
@@ -15,8 +16,8 @@ STILL = 1.15
 """On a still belt, lines a block apart differ no more than neighbouring lines do, give or take this factor."""
 
 
-def _sample(pixels: Image, lines: int = SAMPLE_LINES) -> Image:
-    size = min(pixels.shape[1], SAMPLE_COLUMNS), min(len(pixels), lines, SAMPLE_LINES)
+def _sample(pixels: Image, most: tuple[int, int] = STILL_SAMPLE) -> Image:
+    size = min(pixels.shape[1], most[0]), min(len(pixels), most[1])
     return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST)
 
 
@@ -37,10 +38,10 @@ class PictureCheck:
         self.level = 0  # the middle one of the latest block
 
     def flaw(self, block: Block) -> Flaw | None:
-        sample = _sample(_levels(block), max(block.lines // 8, 4))  # so that short blocks cost little more a metre
+        sample = _sample(_levels(block), LEVEL_SAMPLE)
         before, self._before = self._before, sample
-        share_below = np.bincount(sample.ravel(), minlength=256).cumsum() / sample.size
-        darkest, shadow, self.level, brightest = np.searchsorted(share_below, (0.01, 0.1, 0.5, 0.99)).tolist()
+        levels = np.sort(sample, None, "stable").tobytes()  # which for bytes is by counting
+        darkest, shadow, self.level, brightest = [levels[int(share * len(levels))] for share in (0.01, 0.1, 0.5, 0.99)]
         if brightest < max(DARK_LEVEL, DIMMED * self._usual_shadow):
             return Flaw.DARK
         if darkest >= WHITE_LEVEL:

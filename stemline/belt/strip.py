@@ -27,6 +27,7 @@ class Piece:
     def __init__(self, scaling: Scaling, parts: Sequence[Part], line: int, end_line: int) -> None:
         self.scaling, self.line, self.lines = scaling, line, end_line - line
         self.top_px, self.bottom_px = scaling.scaled_px(line), scaling.scaled_px(end_line)
+        self.is_rgb = all(part.block.colours is Colours.RGB for part in parts)  # it is then turned after scaling
         self._content: Sequence[Part] | Image = parts
 
     @property
@@ -40,6 +41,10 @@ class Piece:
         content = self._content
         return content.nbytes if isinstance(content, np.ndarray) else sum(part.block.raw.nbytes for part in content)
 
+    def lines_of(self, part: Part) -> Image:
+        """In mono, in BGR or, if the piece `is_rgb`, as they are."""
+        return (part.block.raw if self.is_rgb else part.block.pixels)[part.first : part.end]
+
     def scale(self) -> None:
         """Scales it once and for all, and lets the camera's lines go."""
         self._content = self.scaled()
@@ -48,14 +53,14 @@ class Piece:
         """In BGR, by the CPU."""
         if isinstance(parts := self._content, np.ndarray):
             return parts
-        scaling, is_rgb = self.scaling, all(part.block.colours is Colours.RGB for part in parts)
-        each = [(block.raw if is_rgb else block.pixels)[first:end, : scaling.columns] for block, first, end in parts]
+        scaling = self.scaling
+        each = [self.lines_of(part)[:, : scaling.columns] for part in parts]
         lines = np.concatenate(each) if len(each) > 1 else each[0]
         before, after = self.line % scaling.lines_in, -(self.line + self.lines) % scaling.lines_in
         if before or after:
             lines = cv2.copyMakeBorder(lines, before, after, 0, 0, cv2.BORDER_REPLICATE)
         first = scaling.scaled_px(before)
-        return scaling.apply(lines, is_rgb)[first : first + self.bottom_px - self.top_px]
+        return scaling.apply(lines, self.is_rgb)[first : first + self.bottom_px - self.top_px]
 
 
 @dataclass(frozen=True)

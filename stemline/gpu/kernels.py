@@ -16,9 +16,8 @@ from stemline.errors import StemlineError
 SOURCES = [Path(__file__).with_name(name) for name in ("pixels.cu", "kernels.cu")]
 BLOCK_THREADS = 256
 ARGUMENTS = {  # after the number of threads, as the `struct` module spells them
-    "swap_red_and_blue": "P",
     "debayer": "PiiiiiP",
-    "scale": "PiiiiiiiiPiPiPP",
+    "scale": "PiiiiiiiiiPiPiPP",
     "cut_tiles": "PP",
     "decode": "PiiiiPfffPPP",
     "rank_candidates": "PPPP",

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stemline.arrays import Floats, Image
-from stemline.belt.blocks import Colours
 from stemline.belt.scale import MAX_SCALED_WIDTH_PX, Scaling
 from stemline.belt.strip import Part, Piece, Strip
 from stemline.belt.tiling import PADDING, TILE_PX
@@ -67,7 +66,7 @@ class Lines:
         sent: list[Any] = [self._tables]
         raw, line = self._pool.allocate(piece.lines * block.width_px * channels), 0
         for part in piece.parts:
-            sent.append(self._develop(part, int(raw) + line * block.width_px * channels))
+            sent.append(self._develop(piece, part, int(raw) + line * block.width_px * channels))
             line += part.end - part.first
         (down, down_taps), (across, across_taps), (flat, _) = self._tables
         pitch, skipped = 3 * max(scaling.width_px, TILE_PX), piece.line % scaling.lines_in
@@ -76,27 +75,24 @@ class Lines:
             "scale",
             self._stream,
             height * pitch // 3,
-            *(int(raw), block.width_px, channels, piece.lines, skipped, scaling.scaled_px(skipped)),
+            *(int(raw), block.width_px, channels, int(piece.is_rgb), piece.lines, skipped, scaling.scaled_px(skipped)),
             *(scaling.lines_in, scaling.lines_out, scaling.width_px),
             *(int(down), down_taps.shape[1] - 1, int(across), across_taps.shape[1] - 1, int(flat), start),
         )
         return Scaled(memory, np.arange(start, start + height * pitch, pitch, dtype=np.int64), sent)
 
-    def _develop(self, part: Part, address: int) -> Image:
-        """Puts the part there in mono or BGR. The result is what was sent."""
+    def _develop(self, piece: Piece, part: Part, address: int) -> Image:
+        """Puts the part there, in the colours that the piece has. The result is what was sent."""
         block, first, end = part
-        pixels = (end - first) * block.width_px
         if block.is_mosaic and min(block.raw.shape) >= LEAST_MOSAIC_PX:
             top = max(first - MOSAIC_CONTEXT, 0) // 2 * 2
             sent = np.ascontiguousarray(block.raw[top : end + MOSAIC_CONTEXT])
             mosaic, (red_y, red_x) = self._uploaded(sent), divmod(block.colours.name.index("R"), 2)
             arguments = int(mosaic), block.width_px, len(sent), first - top, red_x, red_y, address
-            self._kernels.launch("debayer", self._stream, pixels, *arguments)
+            self._kernels.launch("debayer", self._stream, (end - first) * block.width_px, *arguments)
             return sent
-        sent = np.ascontiguousarray((block.pixels if block.is_mosaic else block.raw)[first:end])
+        sent = np.ascontiguousarray(piece.lines_of(part))
         self._cuda.memcpy_htod_async(address, sent, self._stream)
-        if block.colours is Colours.RGB:
-            self._kernels.launch("swap_red_and_blue", self._stream, pixels, address)
         return sent
 
     def _uploaded(self, array: Image) -> Any:

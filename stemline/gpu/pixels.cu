@@ -7,16 +7,6 @@ static __device__ int thread_number() { return blockIdx.x * blockDim.x + threadI
 
 static __device__ int within(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
 
-// One thread a pixel.
-extern "C" __global__ void swap_red_and_blue(int threads, unsigned char* pixels) {
-    const int at = thread_number();
-    if (at >= threads) return;
-    unsigned char* pixel = pixels + (size_t)at * 3;
-    const unsigned char red = pixel[0];
-    pixel[0] = pixel[2];
-    pixel[2] = red;
-}
-
 // One thread a pixel, from line `first` of the mosaic on. It is bilinear, and the border repeats what lies inside it.
 extern "C" __global__ void debayer(int threads, const unsigned char* mosaic, int width, int lines, int first,
                                    int red_x, int red_y, unsigned char* bgr) {
@@ -36,10 +26,10 @@ extern "C" __global__ void debayer(int threads, const unsigned char* mosaic, int
 // One thread a scaled pixel, in lines that are padded to at least a tile.
 // The camera's lines start `skipped` lines into a chunk, and the scaled ones `first` lines into it.
 // A row of taps is the first source line or column, and then a weight for each. `flat` is dark and gain by channel.
-extern "C" __global__ void scale(int threads, const unsigned char* raw, int raw_width, int channels, int raw_lines,
-                                 int skipped, int first, int lines_in, int lines_out, int width, const float* down,
-                                 int down_taps, const float* across, int across_taps, const float* flat,
-                                 unsigned char* scaled) {
+extern "C" __global__ void scale(int threads, const unsigned char* raw, int raw_width, int channels, int is_rgb,
+                                 int raw_lines, int skipped, int first, int lines_in, int lines_out, int width,
+                                 const float* down, int down_taps, const float* across, int across_taps,
+                                 const float* flat, unsigned char* scaled) {
     const int at = thread_number(), padded = width < TILE_PX ? TILE_PX : width;
     if (at >= threads) return;
     const int x = at % padded, y = first + at / padded;
@@ -61,7 +51,7 @@ extern "C" __global__ void scale(int threads, const unsigned char* raw, int raw_
         }
     }
     for (int channel = 0; channel < 3; ++channel) {
-        const float lit = fmaxf(floorf(sums[channel] + 0.5f) - flat[x * 6 + channel], 0);
+        const float lit = fmaxf(floorf(sums[is_rgb ? 2 - channel : channel] + 0.5f) - flat[x * 6 + channel], 0);
         out[channel] = (unsigned char)fminf(rintf(lit * flat[x * 6 + 3 + channel]), 255);
     }
 }
