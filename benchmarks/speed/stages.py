@@ -118,10 +118,10 @@ def measure(args, report):
         rows = list(stitch())
         pictures = [[row.strip.picture()[:, left : left + TILE_PX] for left in row.lefts] for row in rows]
         maps = [[detector.maps(Strip.of(each)) for each in row] for row in pictures]
-        found, count = [decoder.findings(row) for row in maps], sum(map(len, maps))
+        found, count = [detector.submit(row.strip, row.lefts)() for row in rows], sum(map(len, maps))
         heads = [head.reshape(ANCHORS_PER_CELL, model.card.fields, -1) for row in maps for each in row for head in each]
-        cutting_s = seconds(lambda: [row.strip.cut(row.lefts, [tile] * len(row.lefts)) for row in rows])
-        decoding_s = seconds(lambda: [decoder.findings(row) for row in maps])
+        cutting_s = seconds(lambda: [row.strip.cut(left, tile) for row in rows for left in row.lefts])
+        decoding_s = seconds(lambda: [decoder.findings(each) for row in maps for each in row])
         operations, numbers, layers = convolutions(model.content)
         times_s = {
             "Check the picture": (seconds(lambda: list(Source(blocks, Cell(pixel)).arrivals())), None, ""),

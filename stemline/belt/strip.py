@@ -91,18 +91,15 @@ class Strip:
                 own = slice(top - piece.top_px, bottom - piece.top_px)
                 yield piece, own, slice(top - self.top_px, bottom - self.top_px)
 
-    def cut(self, lefts: Sequence[int], tiles: Sequence[Image]) -> None:
-        """Fills pictures that are a tile high with the columns from `lefts` on."""
-        for tile in tiles:
-            if self.height_px < TILE_PX or self.width_px < tile.shape[1]:
-                tile[self.height_px :] = tile[:, self.width_px :] = PADDING
+    def cut(self, left: int, tile: Image) -> None:
+        """Fills a picture that is a tile high with the columns from `left` on."""
+        if self.height_px < TILE_PX or self.width_px < tile.shape[1]:
+            tile[self.height_px :] = tile[:, self.width_px :] = PADDING
         for piece, own, shown in self.spans():
-            lines = piece.scaled()[own]
-            for left, tile in zip(lefts, tiles, strict=True):
-                tile[shown, : self.width_px] = lines[:, left : left + tile.shape[1]]
+            tile[shown, : self.width_px] = piece.scaled()[own, left : left + tile.shape[1]]
 
     def picture(self) -> Image:
         """All of it in BGR, padded to at least one tile each way."""
         picture = np.empty((TILE_PX, max(self.width_px, TILE_PX), 3), np.uint8)
-        self.cut([0], [picture])
+        self.cut(0, picture)
         return picture

@@ -71,28 +71,25 @@ class CpuDetector(Detector):
 
     def maps(self, strip: Strip) -> list[Floats]:
         """The network's outputs for the first tile."""
-        (job,) = self._start(strip, [0])
-        job.wait()
+        (job := self._start(strip, 0)).wait()
         return [head.copy() for head in job.maps]
 
     def submit(self, strip: Strip, lefts: Sequence[int]) -> Callable[[], Findings]:
-        jobs = self._start(strip, lefts)
-
-        def answer() -> Findings:
-            for job in jobs:
-                job.wait()
-            findings = self._decoder.findings([job.maps for job in jobs])
-            self._idle.extend(jobs)
-            return findings
-
-        return answer
+        jobs = [self._start(strip, left) for left in lefts]
+        return lambda: Findings.join(list(map(self._finish, jobs)))
 
     def close(self) -> None:
         self._idle.clear()
 
-    def _start(self, strip: Strip, lefts: Sequence[int]) -> list[_Job]:
-        jobs = [self._idle.pop() if self._idle else _Job(self._network) for _ in lefts]
-        strip.cut(lefts, [job.tile for job in jobs])
-        for job in jobs:
-            job.start()
-        return jobs
+    def _start(self, strip: Strip, left: int) -> _Job:
+        job = self._idle.pop() if self._idle else _Job(self._network)
+        strip.cut(left, job.tile)
+        job.start()
+        return job
+
+    def _finish(self, job: _Job) -> Findings:
+        """Each tile is decoded while the later ones still run."""
+        job.wait()
+        findings = self._decoder.findings(job.maps)
+        self._idle.append(job)
+        return findings

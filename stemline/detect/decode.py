@@ -1,7 +1,6 @@
 """From the network's maps to stems. This is the reference that the CUDA kernels follow."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from stemline.detect.card import (
     MAX_LOG_SIZE,
     OBJECTNESS,
     SIZE,
-    SLOTS,
     Card,
     slot_table,
 )
@@ -68,35 +66,23 @@ class Decoder:
         self._card, self._least_objectness = card, card.least_objectness
         self._slots = slot_table(card.anchors, TILE_PX)
 
-    def findings(self, tiles: Sequence[Sequence[Floats]]) -> Findings:
-        """Each tile is its three maps, finest first. They are free again when this returns."""
-        places, fields = self._gather(tiles)
-        if not len(places):
-            return Findings([Detections.none()] * len(tiles))
-        finite = np.isfinite(fields).all(1)
-        tile, slot = np.divmod(places[finite], SLOTS)
-        rows = self._decode(slot, fields[finite])
-        # Best first; of equals, the earlier slot first.
-        order = np.lexsort((-rows[:, SCORE], tile))
-        order = order[rows[order, SCORE] >= self._card.score_threshold]
-        rows, spans = rows[order], list(pairwise(np.searchsorted(tile[order], range(len(tiles) + 1)).tolist()))
-        found = [suppress(Detections(rows[first:end][:MAX_CANDIDATES])) for first, end in spans]
-        return Findings(
-            found, sum(max(end - first - MAX_CANDIDATES, 0) for first, end in spans), len(places) - len(slot)
-        )
-
-    def _gather(self, tiles: Sequence[Sequence[Floats]]) -> tuple[Floats, Floats]:
-        """The slots whose objectness leaves them a chance, or is NaN, numbered on from tile to tile; their fields."""
-        places, fields = [np.zeros(0, int)], [np.zeros((0, self._card.fields), np.float32)]
-        for index, maps in enumerate(tiles):
-            for first, head in zip(FIRST_SLOTS, maps, strict=False):
-                planes = head.reshape(ANCHORS_PER_CELL, self._card.fields, -1)
-                (hopeful,) = (~(planes[:, OBJECTNESS].ravel() < self._least_objectness)).nonzero()
-                if len(hopeful):
-                    anchor, cell = np.divmod(hopeful, planes.shape[2])
-                    places.append(hopeful + (index * SLOTS + first))
-                    fields.append(planes[anchor, :, cell])
-        return np.concatenate(places), np.concatenate(fields)
+    def findings(self, maps: Sequence[Floats]) -> Findings:
+        """For one tile, from its three maps, finest first. They are free again when this returns."""
+        slots, fields = [], []
+        for first, head in zip(FIRST_SLOTS, maps, strict=False):
+            planes = head.reshape(ANCHORS_PER_CELL, self._card.fields, -1)
+            (hopeful,) = (~(planes[:, OBJECTNESS].ravel() < self._least_objectness)).nonzero()  # or NaN
+            if len(hopeful):
+                anchor, cell = np.divmod(hopeful, planes.shape[2])
+                slots.append(first + hopeful)
+                fields.append(planes[anchor, :, cell])
+        if not slots:
+            return Findings([Detections.none()])
+        finite = np.asarray(np.isfinite(hopefuls := np.concatenate(fields)).all(1))
+        rows = self._decode(np.concatenate(slots)[finite], hopefuls[finite])
+        passed = rows[rows[:, SCORE] >= self._card.score_threshold]
+        best = passed[np.argsort(-passed[:, SCORE], kind="stable")[:MAX_CANDIDATES]]  # of equals, the earlier slot
+        return Findings([suppress(Detections(best))], len(passed) - len(best), len(finite) - len(rows))
 
     def _decode(self, slots: Floats, fields: Floats) -> Floats:
         """Rows of `Detections`."""

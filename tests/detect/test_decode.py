@@ -9,7 +9,7 @@ from tests.support.heads import CARD, put, quiet_maps
 
 
 def decode(maps):
-    return Decoder(CARD).findings([maps])
+    return Decoder(CARD).findings(maps)
 
 
 def test_a_slot_decodes_as_the_design_says():

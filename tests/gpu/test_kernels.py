@@ -61,7 +61,7 @@ def test_decode_and_nms_match_the_reference(rig, case):
             rig.cuda.memcpy_htod_async(rig.launcher.heads[index], head, rig.stream)
         rig.launcher.decode(len(tiles))
         ours = Findings.join(rig.launcher.findings(len(tiles)))
-    expected = Decoder(CARD).findings(tiles)
+    expected = Findings.join(list(map(Decoder(CARD).findings, tiles)))
     assert is_that_case(expected)
     assert (ours.overflow, ours.broken) == (expected.overflow, expected.broken)
     for found, reference in zip(ours.tiles, expected.tiles, strict=True):

@@ -44,7 +44,7 @@ def test_a_start_finds_the_same_stems_under_new_anchors_and_classes_in_training_
     for head in network.heads:
         head.bias.data.view(3, -1)[:, FIRST_CLASS] = -9
     maps = [head.detach().numpy() for head in network.train()(tiles)]
-    found = Decoder(card).findings(list(zip(*maps, strict=True))).tiles
+    found = [Decoder(card).findings(each).tiles[0] for each in zip(*maps, strict=True)]
     expected = [CpuDetector(model, exact=True).submit(Strip.of(tile.numpy()), (0,))().tiles[0] for tile in tiles]
     assert sum(map(len, expected)) > 3
     for ours, theirs in zip(found, expected, strict=True):
