@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.base
-	$(BIN)/python benchmarks/throughput.py --all
+	$(BIN)/python benchmarks/speed
 
 model: $(VENV)/.dev
 	$(BIN)/stemline train simulator --steps 50500 --out stemline/detect/stem.onnx

@@ -1,16 +1,19 @@
-"""Accuracy, size and speed of models and of a YOLO peer, side by side on one core in ONNX Runtime."""
+"""Accuracy, size and speed of models and of a YOLO peer, side by side on one core in OpenVINO."""
 
 import argparse
+import os
 import time
 from pathlib import Path
+from threading import Lock
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 
-from stemline.belt.detections import COLUMNS, SCORE, XYXY, Detections, Findings
+from stemline.belt.detections import COLUMNS, SCORE, XYXY, Detections, Detector, Findings
+from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX
-from stemline.detect.cpu import CpuDetector, onnxruntime
+from stemline.detect.cpu import CpuDetector, openvino
 from stemline.detect.model import load_model
 from stemline.evaluation.trial import FAINT_SCORE, figures, try_on
 from stemline.labels.folder import read_folder
@@ -19,24 +22,21 @@ PEER_THRESHOLD, PEER_NMS_IOU = 0.4, 0.7
 TIMED_S = 10
 
 
-def one_core_session(content):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-
-
-def peer_input(tile):
-    return {"images": cv2.dnn.blobFromImage(tile, 1 / 255, swapRB=True)}
-
-
-class PeerDetector:
+class PeerDetector(Detector):
     """A one-class Ultralytics export: centre, size and score for each anchor point."""
 
     def __init__(self, model):
-        self._session, self._threshold = one_core_session(model.content), model.card.score_threshold
+        core, self._threshold = openvino.Core(), model.card.score_threshold
+        self._request = core.compile_model(core.read_model(model.content), "CPU").create_infer_request()
+        self._lock = Lock()
 
-    def submit(self, tile, lefts):
-        centre, size, score = np.split(self._session.run(None, peer_input(tile))[0][0].T, (2, 4), axis=1)
+    def maps(self, strip):
+        tile = cv2.dnn.blobFromImage(strip.picture(), 1 / 255, swapRB=True)
+        with self._lock:
+            return self._request.infer(tile)[0]
+
+    def submit(self, strip, lefts):
+        centre, size, score = np.split(self.maps(strip)[0].T, (2, 4), axis=1)
         rows = np.zeros((len(score), COLUMNS))
         rows[:, XYXY], rows[:, SCORE] = np.hstack([centre - size / 2, centre + size / 2]), score[:, 0]
         kept = cv2.dnn.NMSBoxes(np.hstack([rows[:, :2], size]), rows[:, SCORE], self._threshold, PEER_NMS_IOU)
@@ -50,14 +50,14 @@ def peer_model(path, threshold=PEER_THRESHOLD):
     )
 
 
-def network_ms(runs):
+def network_ms(detectors, strip):
     """The median for each, taking turns so that all meet the same load."""
-    times, end_s = [[] for _ in runs], time.monotonic() + TIMED_S
+    times, end_s = [[] for _ in detectors], time.monotonic() + TIMED_S
     while time.monotonic() < end_s:
-        for own, (session, feed) in zip(times, runs, strict=True):
+        for own, detector in zip(times, detectors, strict=True):
             for _ in range(3):
                 started_s = time.perf_counter()
-                session.run(None, feed)
+                detector.maps(strip)
                 own.append(1000 * (time.perf_counter() - started_s))
     return [np.median(own) for own in times]
 
@@ -69,14 +69,15 @@ def main():
     parser.add_argument("--peer", type=Path, help="from `yolo export format=onnx imgsz=416`")
     parser.add_argument("--untrained", type=Path, nargs="*", default=[], help="models to time and weigh only")
     args = parser.parse_args()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     (examples,) = read_folder(args.data, ["test"])
     classes, tile = sorted({name for example in examples for name in example.classes}), examples[0].load()
     assert tile.shape == (TILE_PX, TILE_PX, 3)
-    entries = [(load_model(path), CpuDetector, {"tiles": tile[None]}) for path in (*args.models, *args.untrained)]
-    entries += [(peer_model(args.peer), PeerDetector, peer_input(tile))] if args.peer else []
-    times_ms = network_ms([(one_core_session(model.content), feed) for model, _, feed in entries])
+    entries = [(load_model(path), CpuDetector) for path in (*args.models, *args.untrained)]
+    entries += [(peer_model(args.peer), PeerDetector)] if args.peer else []
+    times_ms = network_ms([detector(model) for model, detector in entries], Strip.of(tile))
     print("| Model | AP50 | AP50-95 | Precision | Recall | File, MB | One core, ms |\n" + "|---" * 7 + "|")
-    for (model, detector, _), time_ms in zip(entries, times_ms, strict=True):
+    for (model, detector), time_ms in zip(entries, times_ms, strict=True):
         cells = ["not measured"] * 4
         if model.path not in args.untrained:
             trials = (

@@ -110,6 +110,6 @@ class Detector(Protocol):
         piece.scale()
 
     def submit(self, strip: Strip, lefts: Sequence[int]) -> Callable[[], Findings]:
-        """Start on the tiles at `lefts`; the result, called once, waits for the answer."""
+        """Start on the tiles at `lefts`; the result, called once, waits for the answer. Any thread may call."""
 
     def close(self) -> None: ...

@@ -49,7 +49,10 @@ def _is_trusted(stem: Stem, row: Row, left: int) -> bool:
 
 def _unmatched(found: list[Stem], known: list[Stem]) -> list[Stem]:
     """Pair findings with known stems one to one, nearest first, so that one stem cannot hide its neighbour."""
-    pairs = [(finding, stem) for finding in found for stem in known if same_stem(finding, stem)]
+    leftmost = min(finding.centre.real - finding.reach for finding in found)
+    rightmost = max(finding.centre.real + finding.reach for finding in found)
+    near = [stem for stem in known if leftmost - stem.reach <= stem.centre.real <= rightmost + stem.reach]
+    pairs = [(finding, stem) for finding in found for stem in near if same_stem(finding, stem)]
     paired: set[Stem] = set()
     for pair in sorted(pairs, key=lambda pair: abs(pair[0].centre - pair[1].centre)):
         if paired.isdisjoint(pair):

@@ -16,6 +16,7 @@ from stemline.daemon.device import load_detector
 from stemline.detect.photo import detect_photo
 from stemline.errors import StemlineError
 from stemline.evaluation.annotate import Canvas
+from stemline.parallel import in_order
 from stemline.settings import load_settings
 from stemline.sources.photos import read_photo
 
@@ -50,17 +51,24 @@ def main(args: Namespace) -> None:
         args.draw.mkdir(parents=True, exist_ok=True)
     with load_detector(settings.detector) as loaded:
         card = loaded.model.card
-        for path in tqdm(args.images, unit="photo", delay=2, mininterval=1):
+
+        def look_at(path: Path) -> tuple[Detections, Canvas | None] | StemlineError:
             try:
                 photo = read_photo(path)
             except StemlineError as error:
-                unreadable.append(str(error))
-                continue
-            found = detect_photo(loaded.detector, photo, pixel, card.mm_per_px)
-            for record in _records(found, card.classes):
-                print(json.dumps({"image": str(path)} | record), flush=True)
-            if args.draw:
-                (canvas := Canvas(photo)).findings(found, card.classes)
-                _save(canvas, args.draw, path, taken)
+                return error
+            return detect_photo(loaded.detector, photo, pixel, card.mm_per_px), Canvas(photo) if args.draw else None
+
+        with in_order(look_at, args.images) as results:
+            for path, result in zip(tqdm(args.images, unit="photo", delay=2, mininterval=1), results, strict=True):
+                if isinstance(outcome := result.result(), StemlineError):
+                    unreadable.append(str(outcome))
+                    continue
+                found, canvas = outcome
+                for record in _records(found, card.classes):
+                    print(json.dumps({"image": str(path)} | record), flush=True)
+                if canvas:
+                    canvas.findings(found, card.classes)
+                    _save(canvas, args.draw, path, taken)
     if unreadable:
         raise StemlineError("; ".join(unreadable))

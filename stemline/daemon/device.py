@@ -51,7 +51,8 @@ def load_detector(settings: DetectorSettings, stop: Event | None = None, quietly
             tell("device: gpu (%s), %s", detector.description, why)
             return Loaded(model, detector, "gpu", detector.description)
     tell("device: cpu, %s", reason)
-    return Loaded(model, CpuDetector(model), "cpu", reason)
+    tell("precision: %s", (cpu := CpuDetector(model)).precision)
+    return Loaded(model, cpu, "cpu", reason)
 
 
 def _count_on_drawn_belt(loaded: Loaded, leaves_per_metre: float, width_px: int) -> int:

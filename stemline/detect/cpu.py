@@ -72,7 +72,9 @@ class CpuDetector(Detector):
     def maps(self, strip: Strip) -> list[Floats]:
         """The network's outputs for the first tile."""
         (job := self._start(strip, 0)).wait()
-        return [head.copy() for head in job.maps]
+        maps = [head.copy("K") for head in job.maps]
+        self._idle.append(job)
+        return maps
 
     def submit(self, strip: Strip, lefts: Sequence[int]) -> Callable[[], Findings]:
         jobs = [self._start(strip, left) for left in lefts]
@@ -82,7 +84,10 @@ class CpuDetector(Detector):
         self._idle.clear()
 
     def _start(self, strip: Strip, left: int) -> _Job:
-        job = self._idle.pop() if self._idle else _Job(self._network)
+        try:
+            job = self._idle.pop()
+        except IndexError:
+            job = _Job(self._network)
         strip.cut(left, job.tile)
         job.start()
         return job

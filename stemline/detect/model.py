@@ -4,14 +4,18 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import onnx
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic import ValidationError
 
 from stemline.detect.card import FORMAT_VERSION, STRIDES, Card
-from stemline.detect.migrate import from_format_1
 from stemline.errors import SettingsError, StemlineError, explain
+
+if TYPE_CHECKING:
+    import onnx
 
 BUNDLED = Path(__file__).with_name("stem.onnx")
 INPUT = "tiles"
@@ -19,6 +23,8 @@ OUTPUTS = tuple(f"stride{stride}" for stride in STRIDES)
 MAX_BYTES = 1 << 30
 CARD_KEY, CHECKSUM_KEY = "stemline", "stemline_sha256"
 BLANK_CHECKSUM = b"#" * 64
+METADATA_FIELD = 14
+"""`metadata_props`, in ONNX's `ModelProto`."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,26 @@ class Model:
         return replace(self, card=self.card.model_copy(update={"score_threshold": threshold}))
 
 
-def seal(graph: onnx.ModelProto, card: Card) -> bytes:
+def parse_graph(content: bytes) -> "onnx.ModelProto":
+    import onnx  # it takes longer to import than all else that running a model needs
+
+    return onnx.load_model_from_string(content)
+
+
+def _fields(message: bytes) -> Any:
+    return UnknownFieldSet(Empty.FromString(message))
+
+
+def _metadata(content: bytes) -> dict[str, str]:
+    entries = (_fields(field.data) for field in _fields(content) if field.field_number == METADATA_FIELD)
+    return {entry[0].data.decode(): entry[1].data.decode() for entry in entries if len(entry) == 2}
+
+
+def seal(graph: "onnx.ModelProto", card: Card) -> bytes:
     """A model file's bytes. The checksum covers all of them, with its own place blank."""
-    onnx.helper.set_model_props(graph, {CARD_KEY: card.model_dump_json(), CHECKSUM_KEY: BLANK_CHECKSUM.decode()})
+    del graph.metadata_props[:]
+    graph.metadata_props.add(key=CARD_KEY, value=card.model_dump_json())
+    graph.metadata_props.add(key=CHECKSUM_KEY, value=BLANK_CHECKSUM.decode())
     blank: bytes = graph.SerializeToString()
     return blank.replace(BLANK_CHECKSUM, hashlib.sha256(blank).hexdigest().encode())
 
@@ -52,8 +75,7 @@ def load_model(path: Path | None = None) -> Model:
 
 def open_model(path: Path, content: bytes) -> Model:
     try:
-        graph = onnx.load_model_from_string(content)
-        metadata = {entry.key: entry.value for entry in graph.metadata_props}
+        metadata = _metadata(content)
         fields, checksum = json.loads(metadata[CARD_KEY]), metadata[CHECKSUM_KEY]
         version, written = fields["version"], checksum.encode()
     except (DecodeError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -65,8 +87,12 @@ def open_model(path: Path, content: bytes) -> Model:
         or hashlib.sha256(content.replace(written, BLANK_CHECKSUM)).hexdigest() != checksum
     ):
         raise StemlineError(f"model {path} is damaged: its checksum does not match its content")
+    if version == 1:
+        from stemline.detect.migrate import from_format_1
+
+        fields = from_format_1(graph := parse_graph(content), fields)
     try:
-        card = Card.model_validate(from_format_1(graph, fields) if version == 1 else fields)
+        card = Card.model_validate(fields)
     except ValidationError as error:
         raise StemlineError(f"model {path}: {explain(error)}") from error
     return open_model(path, seal(graph, card)) if version == 1 else Model(path, content, card, checksum)

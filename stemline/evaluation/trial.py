@@ -9,21 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from tqdm import tqdm
 
 from stemline.belt.detections import Detector
 from stemline.detect.card import Card
-from stemline.detect.model import Model
+from stemline.detect.model import Model, parse_graph
 from stemline.detect.photo import detect_photo
 from stemline.errors import StemlineError
 from stemline.evaluation.scores import Outcome, Tally, tallies_by_class
 from stemline.labels.labelled import Labelled
+from stemline.parallel import in_order
 
 log = logging.getLogger(__name__)
 
 FAINT_SCORE = 0.02
 """Average precision ranks findings from this score up."""
+TIMED_PICTURES = 31
+"""These go one at a time, and the rest several at once."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,17 @@ def names_in_labels(card: Card, examples: Sequence[Labelled]) -> Sequence[str]:
 
 
 def try_on(examples: Sequence[Labelled], detector: Detector, classes: Sequence[str], mm_per_px: float) -> Trial:
-    outcomes, times_s = [], []
-    for example in tqdm(examples, "detecting", unit="picture", delay=2, mininterval=2):
+    def attempt(example: Labelled) -> tuple[Outcome, float]:
         picture, started_s = example.load(), time.perf_counter()
         found = detect_photo(detector, picture, example.pixel, mm_per_px)
-        times_s.append(time.perf_counter() - started_s)
-        outcomes.append(Outcome(example, found, classes))
-    return Trial(outcomes, 1000 * float(np.median(times_s)))
+        taken_s = time.perf_counter() - started_s
+        return Outcome(example, found, classes), taken_s
+
+    timed = [attempt(example) for example in examples[:TIMED_PICTURES]]
+    with in_order(attempt, examples[TIMED_PICTURES:]) as rest:
+        progress = tqdm(rest, "detecting", len(examples), initial=len(timed), unit="picture", delay=2, mininterval=2)
+        outcomes = [outcome for outcome, _ in (*timed, *(each.result() for each in progress))]
+    return Trial(outcomes, 1000 * float(np.median([taken_s for _, taken_s in timed])))
 
 
 def figures(model: Model, faint: Trial, real: Trial) -> dict[str, Any]:
@@ -66,7 +72,7 @@ def figures(model: Model, faint: Trial, real: Trial) -> dict[str, Any]:
     curves = {name: tally.precisions() for name, tally in tallies_by_class(faint.outcomes).items()}
     right, wrong, missed = Tally.of(real.outcomes).counts()
     turns_deg = np.concatenate([outcome.heading_errors_deg() for outcome in real.outcomes])
-    weights = onnx.load_model_from_string(model.content).graph.initializer
+    weights = parse_graph(model.content).graph.initializer
     return {
         "pictures": len(real.outcomes),
         "objects": right + missed,

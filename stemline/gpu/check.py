@@ -4,8 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
+from stemline.belt.blocks import Block, Colours, PixelSize
 from stemline.belt.detections import Detections, Findings
-from stemline.belt.strip import Strip
+from stemline.belt.scale import Scaling
+from stemline.belt.strip import Part, Piece, Strip
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.decode import sigmoid
@@ -16,15 +18,24 @@ from stemline.gpu.runner import Runner
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 
+KNOWN_WIDTH_PX, KNOWN_MM_PER_PX = 1024, 1.5
 KNOWN_BELTS = (
-    SimulatorSettings(seed=1, width_px=1024, leaves_per_metre=12, colour="white"),
-    SimulatorSettings(seed=2, width_px=1024, leaves_per_metre=12, colour="black"),
+    SimulatorSettings(seed=1, width_px=KNOWN_WIDTH_PX, leaves_per_metre=12, colour="white"),
+    SimulatorSettings(seed=2, width_px=KNOWN_WIDTH_PX, leaves_per_metre=12, colour="black"),
 )
-KNOWN_MM_PER_PX = 1.5
 OUTPUT_TOLERANCE = 0.05
 """After a sigmoid, for every one of the network's outputs."""
 CLEAR_SCORE_MARGIN = 0.1
 CENTRE_TOLERANCE_PX = 3.0
+
+
+def _known_strips() -> tuple[Strip, Strip]:
+    """One as it is drawn, and one as a Bayer camera would send it at half the pixel size."""
+    white, black = (SimulatedBelt(settings, KNOWN_MM_PER_PX).lines(TILE_PX, TILE_PX) for settings in KNOWN_BELTS)
+    cells = np.stack([black[..., [2, 1]], black[..., [1, 0]]], axis=1)
+    mosaic = Block(cells.reshape(2 * TILE_PX, -1), "", colours=Colours.RGGB)
+    piece = Piece(Scaling(mosaic.width_px, PixelSize(1, 1), 2), [Part(mosaic, 0, mosaic.lines)], 0, mosaic.lines)
+    return Strip.of(white), Strip([piece], 0, TILE_PX, KNOWN_WIDTH_PX)
 
 
 def _lacks(found: Detections, expected: Detections, threshold: float) -> bool:
@@ -37,8 +48,7 @@ def check(runner: Runner, model: Model) -> None:
     """At each batch size: raw outputs, which differ even if a model finds nothing on these tiles, and then stems."""
     threshold = model.card.score_threshold
     with closing(CpuDetector(model, exact=True)) as cpu:
-        for settings in KNOWN_BELTS:
-            strip = Strip.of(SimulatedBelt(settings, KNOWN_MM_PER_PX).lines(TILE_PX, TILE_PX))
+        for strip in _known_strips():
             lefts = tile_lefts(strip.width_px)
             theirs = cpu.submit(strip, lefts)().tiles
             expected = sigmoid(np.concatenate([head.ravel() for head in cpu.maps(strip)]))

@@ -1,9 +1,8 @@
 """Reads the splits of a labelled folder, and refuses it with all its problems at once."""
 
 import logging
-import os
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 
@@ -17,11 +16,10 @@ from stemline.labels.remarks import Remarks
 from stemline.labels.splits import Splits
 from stemline.labels.voc import read_voc
 from stemline.labels.yolo import read_names, read_yolo
+from stemline.parallel import in_order
 from stemline.sources.photos import checked_size
 
 log = logging.getLogger(__name__)
-
-MAX_DECODERS = 4
 
 
 def _decoded_size(entry: Entry) -> tuple[int, int]:
@@ -62,13 +60,9 @@ class _Reader:
         return None
 
     def read(self, entries: Sequence[Entry], split: str) -> list[Labelled]:
-        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_DECODERS))
-        try:
-            sizes = [pool.submit(_decoded_size, entry) for entry in entries]
+        with in_order(_decoded_size, entries) as sizes:
             progress = tqdm(entries, f"checking {split}", unit="picture", delay=2, mininterval=1)
             return list(filter(None, map(self._example, progress, sizes)))
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def read_folder(root: Path, wanted: Sequence[str], drawn_in: Frame | None = None) -> list[list[Labelled]]:

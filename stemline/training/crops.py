@@ -15,6 +15,7 @@ from stemline.arrays import Floats, Image
 from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.detect.photo import resized, scaled_size
 from stemline.labels.labelled import Labelled
+from stemline.parallel import in_order
 from stemline.simulator.noise import log_uniform
 from stemline.training.sample import Sample, relight, turn
 
@@ -27,9 +28,12 @@ View = Callable[[Generator, Sample, int], Sample]
 def at_model_scale(examples: Sequence[Labelled], mm_per_px: float, scratch: Path) -> list[Image]:
     """Decoded once, into a nameless file in `scratch`, so that they need not fit in memory."""
     sizes = [scaled_size(example.size_px, example.pixel, mm_per_px) for example in examples]
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for example, size in zip(tqdm(examples, "scaling", unit="picture", delay=2, mininterval=2), sizes, strict=True):
-            file.write(resized(example.load(), size).tobytes())
+    with (
+        tempfile.TemporaryFile(dir=scratch) as file,
+        in_order(lambda index: resized(examples[index].load(), sizes[index]), range(len(sizes))) as pictures,
+    ):
+        for picture in tqdm(pictures, "scaling", len(sizes), unit="picture", delay=2, mininterval=2):
+            file.write(picture.result().tobytes())
         file.flush()
         pixels = np.asarray(np.memmap(file, np.uint8, "r"))
     spans = pairwise(np.cumsum([0, *(3 * width * height for width, height in sizes)]))

@@ -12,6 +12,7 @@ from stemline.belt.detections import Detections
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import Model
 from stemline.detect.photo import detect_photo
+from stemline.parallel import in_order
 
 LEAST_SCORE = 0.25
 """Lower than for picks, since the label already says that a stem is there."""
@@ -44,11 +45,17 @@ def complete_points(
     teacher: Model, pictures: Sequence[Image], points: Sequence[Floats], usual_px: float
 ) -> list[Floats]:
     """From four points an object to a sample's five. Ends that neither labels nor teacher know stay NaN."""
-    completed, needed = [], teacher.card.usual_box_px / usual_px
+    needed = teacher.card.usual_box_px / usual_px
     zoom = min(max(1, needed / FAMILIAR), needed * FAMILIAR, MAX_ZOOM)
-    with closing(CpuDetector(teacher.with_threshold(LEAST_SCORE))) as detector:
-        progress = tqdm(pictures, "finding the stems' ends", unit="picture", delay=2, mininterval=2)
-        for picture, labelled in zip(progress, points, strict=True):
-            found = detect_photo(detector, picture, PixelSize(zoom, zoom), 1) if len(labelled) else Detections.none()
-            completed.append(_completed(labelled, _guesses(found[found.has_ends], labelled[:, :2])))
-    return completed
+
+    def complete(example: tuple[Image, Floats]) -> Floats:
+        picture, labelled = example
+        found = detect_photo(detector, picture, PixelSize(zoom, zoom), 1) if len(labelled) else Detections.none()
+        return _completed(labelled, _guesses(found[found.has_ends], labelled[:, :2]))
+
+    with (
+        closing(CpuDetector(teacher.with_threshold(LEAST_SCORE))) as detector,
+        in_order(complete, zip(pictures, points, strict=True)) as completed,
+    ):
+        progress = tqdm(completed, "finding the stems' ends", len(points), unit="picture", delay=2, mininterval=2)
+        return [each.result() for each in progress]

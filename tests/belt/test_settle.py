@@ -141,6 +141,20 @@ def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
     assert len(settler._known) == 1
 
 
+def test_no_two_findings_are_the_same_stem_beyond_their_reach():
+    rng, same = np.random.default_rng(0), 0
+    for _ in range(3000):
+        pair = stems(
+            *(stem(*rng.uniform(0, 90, 2), rng.uniform(0, 120), rng.normal(30, 15), rng.random()) for _ in "ab")
+        )
+        pair.rows[:, 4:8] += np.tile(rng.normal(0, 12, (2, 2)), 2)  # ends need not lie within their box
+        first, second = stems_in(pair)
+        quick, first.reach = same_stem(first, second), np.inf
+        assert quick == same_stem(first, second)
+        same += quick
+    assert 200 < same < 2000
+
+
 def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
     block = Block(numbered(200, 416), "0")
     stitcher = Stitcher(block, PIXEL, MODEL_MM)

@@ -43,6 +43,14 @@ def test_the_bundled_model_finds_the_simulators_stems(cpu, settings, mm_per_px):
     assert precision >= 0.85
 
 
+def test_the_cpus_fastest_precision_gives_the_picks_of_float32(cpu, model, short_belt):
+    with closing(CpuDetector(model, exact=True)) as exact:
+        fast, expected = (picks_of(cut(short_belt.picture, [256]), each, 0.75) for each in (cpu, exact))
+    assert exact.precision == "f32"
+    places = [np.array([(pick.along_mm, pick.across_mm) for pick in picks]) for picks in (fast, expected)]
+    assert places[0] == pytest.approx(places[1], abs=1)
+
+
 def test_the_networks_picks_do_not_depend_on_block_heights(cpu, short_belt):
     first, *others = (picks_of(cut(short_belt.picture, heights), cpu, 0.75) for heights in ([256], [4000], [1, 97, 30]))
     assert len(first) > 5

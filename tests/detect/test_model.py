@@ -55,10 +55,10 @@ def test_another_tools_onnx_file_is_refused(model, tmp_path):
         load_model(tmp_path / "yolo.onnx")
 
 
-def test_the_daemon_loads_neither_torch_nor_a_runtime_that_reports_home():
+def test_the_daemon_loads_nothing_that_reports_home_or_only_training_needs():
     script = "import sys, stemline.daemon.service; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert loaded & {"openvino", "openvino_telemetry", "torch"} == {"openvino"}
+    assert loaded & {"onnx", "openvino", "openvino_telemetry", "torch"} == {"openvino"}
 
 
 def test_a_model_of_format_1_gives_the_answers_it_always_gave(short_belt):

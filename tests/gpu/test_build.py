@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from stemline.errors import StemlineError, StoppedError
-from stemline.gpu.engine import build_plan, to_half
+from stemline.gpu.engine import build_plan
+from stemline.gpu.half import to_half
 from stemline.gpu.kernels import ARGUMENTS, compile_kernels
 from tests.support.networks import untrained
 

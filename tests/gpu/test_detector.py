@@ -17,7 +17,7 @@ from stemline.detect.cpu import CpuDetector
 from stemline.errors import StemlineError, StoppedError
 from stemline.gpu import detector as gpu
 from stemline.gpu import graph
-from stemline.gpu.engine import to_half
+from stemline.gpu.half import to_half
 from stemline.settings import DetectorSettings, load_settings
 from tests.gpu.stand_ins import HostTensorRt
 from tests.support.belts import cut, picks_of
