@@ -28,7 +28,7 @@ from stemline.gpu.launcher import BATCHES, MAX_BATCH
 from stemline.gpu.runner import Runner
 
 RUNS = 500
-PEER_ONNX = {"format": "onnx", "quantize": 16, "device": 0, "dynamic": True}
+PEER_ONNX = {"format": "onnx", "quantize": 16, "dynamic": True}
 PEER_TILE = (3, TILE_PX, TILE_PX)
 PEER_OUTPUT_BYTES = 4 * 84 * sum((TILE_PX // stride) ** 2 for stride in (8, 16, 32))
 """For a tile: room for float32 and 80 classes."""
@@ -70,7 +70,7 @@ def peer_ms(cuda, trt, path):
     (graph, names), stream = peer_graph(path), cuda.Stream(1)
     sizes = (MAX_BATCH * 4 * int(np.prod(PEER_TILE)), MAX_BATCH * PEER_OUTPUT_BYTES)
     buffers = {name: cuda.mem_alloc(size) for name, size in zip(names, sizes, strict=True)}
-    cuda.memset_d8_async(buffers[names[0]], 0x38, sizes[0], stream)  # mid-grey in FP16
+    cuda.memset_d8_async(buffers[names[0]], 0x3F, sizes[0], stream)  # a light grey in float32
     engine = Engine(cuda, trt, build_engine(trt, graph, PEER_TILE, "the peer", Event()), buffers, PEER_TILE)
     for batch in BATCHES:
         with closing(Graph(stream, partial(engine.enqueue, batch, stream))) as recorded:

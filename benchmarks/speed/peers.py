@@ -53,7 +53,11 @@ class Peers:
         # They keep their own threads, and neither install, fetch nor report anything.
         self.environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
         self.environment |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
-        self.environment |= {"YOLO_CONFIG_DIR": str(settings), "OPENVINO_TELEMETRY_OPTOUT": "1"}
+        self.environment |= {
+            "YOLO_CONFIG_DIR": str(settings),
+            "OPENVINO_TELEMETRY_OPTOUT": "1",
+            "ORT_DISABLE_TELEMETRY": "1",
+        }
 
     def model(self, export, batch):
         """The file for rows of so many tiles. INT8 is calibrated on the first belt, which can only help it there."""
