@@ -27,5 +27,8 @@ def in_order(work: Callable[[T], Result], items: Iterable[T]) -> Iterator[Iterat
         while ahead:
             yield ahead.popleft()
 
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         yield futures()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from threading import Event
 
@@ -14,11 +14,13 @@ import numpy as np
 import onnx
 from contest import Entrant
 from peers import ExportError
+from timing import seconds
 
 from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.detect.model import load_model
 from stemline.detect.photo import resized
+from stemline.errors import StemlineError
 from stemline.gpu.cache import Built
 from stemline.gpu.detector import import_cuda
 from stemline.gpu.engine import Engine, build_engine, build_plan, import_tensorrt
@@ -32,17 +34,8 @@ PEER_ONNX = {"format": "onnx", "quantize": 16, "dynamic": True}
 PEER_TILE = (3, TILE_PX, TILE_PX)
 PEER_OUTPUT_BYTES = 4 * 84 * sum((TILE_PX // stride) ** 2 for stride in (8, 16, 32))
 """For a tile: room for float32 and 80 classes."""
-SANITIZER_TOOLS = ("memcheck", "initcheck", "racecheck")
-
-
-def milliseconds(launch):
-    """For each run of one that waits for its answer."""
-    times_s = []
-    for _ in range(RUNS):
-        started_s = time.perf_counter()
-        launch()
-        times_s.append(time.perf_counter() - started_s)
-    return 1000 * float(np.median(times_s))
+SANITIZER_TOOLS = ("memcheck", "initcheck")
+"""The others look at shared memory and barriers, which no kernel uses."""
 
 
 def ours_ms(cuda, trt, belt):
@@ -54,7 +47,9 @@ def ours_ms(cuda, trt, belt):
         Runner(cuda, trt, model.card, Built(build_plan(trt, model, "FP16", Event()), cubin, "FP16"))
     ) as runner:
         tiles = runner.tiles(strip, tile_lefts(strip.width_px)) * MAX_BATCH
-        return [milliseconds(lambda size=size: (runner.start(tiles[:size]), runner.finish())) for size in BATCHES]
+        return [
+            1000 * seconds(lambda size=size: (runner.start(tiles[:size]), runner.finish()), RUNS) for size in BATCHES
+        ]
 
 
 def peer_graph(path):
@@ -74,7 +69,7 @@ def peer_ms(cuda, trt, path):
     engine = Engine(cuda, trt, build_engine(trt, graph, PEER_TILE, "the peer", Event()), buffers, PEER_TILE)
     for batch in BATCHES:
         with closing(Graph(stream, partial(engine.enqueue, batch, stream))) as recorded:
-            yield milliseconds(lambda recorded=recorded: (recorded.launch(), stream.synchronize()))
+            yield 1000 * seconds(lambda recorded=recorded: (recorded.launch(), stream.synchronize()), RUNS)
 
 
 def megabytes_taken(cuda, belt):
@@ -87,7 +82,8 @@ def megabytes_taken(cuda, belt):
 
 def sanitizer_faults():
     """How many of its tools find a fault while the kernels' tests run."""
-    if not (program := shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")):
+    program = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    if not (program and shutil.which("g++") and find_spec("pytest")):
         return None
     tests = [sys.executable, "-m", "pytest", "-q", "tests/gpu/test_kernels.py", "tests/gpu/test_pixels.py"]
     faults = 0
@@ -110,8 +106,8 @@ def measure(args, report):
         ours = ours_ms(cuda, trt, args.belts[0])
         try:
             theirs = list(peer_ms(cuda, trt, args.peers.model(PEER_ONNX, 3))) if args.peers.python else theirs
-        except ExportError as error:
-            print(f"\nThe peer could not be exported: {error}")
+        except (ExportError, StemlineError) as error:
+            print(f"\nThe peer could not be built: {error}")
         title = f"The networks on the {cuda.Device(0).name()}, in {trt.__name__} {trt.__version__}"
     finally:
         context.pop()

@@ -23,7 +23,7 @@ from stemline.sources.source import Source
 
 
 class HostAlone(Detector):
-    """What a GPU that took no time would leave: one copy of each pixel, and all else. It repeats the CPU's answers."""
+    """A bound on any GPU: it only copies each pixel once, as an upload must, and repeats the CPU's answers."""
 
     rows_ahead = GpuDetector.rows_ahead
 

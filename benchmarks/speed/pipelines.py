@@ -11,7 +11,7 @@ from peers import ExportError
 
 PACE_TILES_S = 60
 """The load at which latency is taken: three times the reference cell's, and well within every peer's reach."""
-LEAST_TILES = 600
+LEAST_TURN_S, WARM_UP_M = 3, 20
 COLUMNS = (
     "Missed",
     "Wrong",
@@ -53,7 +53,7 @@ class Result:
     start_up_s: float
 
 
-def race(args, belt, peers, metres, seconds):
+def race(args, belt, peers, seconds):
     """Stemline's result, and then each peer's. They take turns, so that all meet the same changes in the machine."""
     with ExitStack() as stack:
         entrants = [stack.enter_context(closing(Entrant("Stemline", belt, args.device)))]
@@ -63,11 +63,10 @@ def race(args, belt, peers, metres, seconds):
             except ExportError as error:
                 print(f"| {peer.name} | not measured: {error} |")
         turns = {entrant: [] for entrant in entrants}
-        for entrant in turns:
-            entrant.flat_out(min(metres, 20))
+        metres = {each: max(belt.metres, LEAST_TURN_S * each.flat_out(WARM_UP_M).metres_s) for each in entrants}
         for _ in range(args.rounds):
             for entrant, own in turns.items():
-                own.append((entrant.flat_out(metres), entrant.paced(PACE_TILES_S, seconds)))
+                own.append((entrant.flat_out(metres[entrant]), entrant.paced(PACE_TILES_S, seconds)))
     results = {}
     for entrant, own in turns.items():
         latencies_ms = [each for _, paced in own for each in paced.latencies_ms]
@@ -81,16 +80,12 @@ def race(args, belt, peers, metres, seconds):
     return results
 
 
-def _enough_metres(belt):
-    return max(belt.metres, LEAST_TILES / tiles_a_row(belt) * ROW_M)
-
-
-def _hold_against_targets(report, name, ours, peers, device):
+def _hold_against_targets(report, name, ours, peers, device, is_stored):
     best = max(peers, key=lambda result: result.tiles_s, default=None)
     fewest = min((result.missed + result.wrong for result in peers), default=None)
-    report.target(
-        f"{name}: errors, to the best peer's", best and (ours.missed + ours.wrong) / max(fewest, 1), at_most=1
-    )
+    # The bundled model was trained on the simulator, so its belts are no fair test of errors.
+    more = ours.missed + ours.wrong - fewest if best and is_stored else None
+    report.target(f"{name}: errors beyond the best peer's", more, at_most=0)
     report.target(
         f"{name}: tiles/s, to the fastest peer's", best and ours.tiles_s / best.tiles_s, {"cpu": 4, "gpu": 10}[device]
     )
@@ -107,10 +102,12 @@ def _hold_against_targets(report, name, ours, peers, device):
 def against_peers(args, report):
     for belt in args.belts:
         report.table(f"The belt `{belt.name}`", "Pipeline", *COLUMNS)
-        results = race(args, belt, args.peers.pipelines, _enough_metres(belt), args.seconds)
+        results = race(args, belt, args.peers.pipelines, args.seconds)
         for name, result in results.items():
             report.row(name, *vars(result).values())
-        _hold_against_targets(report, belt.name, results.pop("Stemline"), results.values(), args.device)
+        _hold_against_targets(
+            report, belt.name, results.pop("Stemline"), results.values(), args.device, bool(args.belt)
+        )
         timed = [peer for peer in args.peers.pipelines if peer.name in results]
         args.peers.fastest = max(timed, key=lambda peer: results[peer.name].tiles_s, default=None)
     belt = args.belts[0]
@@ -119,7 +116,9 @@ def against_peers(args, report):
         turns = {"At 3 m/s": ours.paced(3 / ROW_M * tiles_a_row(belt), 2 * args.seconds)}
         turns |= {"Once": ours.flat_out(belt.metres), "Ten times the length": ours.flat_out(10 * belt.metres)}
     with closing(Entrant("Stemline", belt, "cpu", model="host")) as host:
-        turns["The host's work alone"] = [host.flat_out(laps * belt.metres) for laps in (1, 10)][-1]
+        turns["With no detector, but a copy of each pixel"] = [host.flat_out(laps * belt.metres) for laps in (1, 10)][
+            -1
+        ]
     for name, turn in turns.items():
         report.row(name, turn.tiles_s, turn.cores, turn.megabytes)
     report.target("Share of a core at 3 m/s", turns["At 3 m/s"].cores, at_most=0.25)
@@ -131,7 +130,7 @@ def other_cameras(args, report):
     report.table(title, "Case", "Tiles/s", "Belt, m/s", "Latency p50, ms", "p99", "Memory, MB", "Times the peer")
     for name, camera in CAMERAS.items():
         belt = drawn_belt(name, args.work, **camera)
-        ours, *theirs = race(args, belt, [peer] * bool(peer), _enough_metres(belt), args.seconds / 4).values()
+        ours, *theirs = race(args, belt, [peer] * bool(peer), args.seconds / 4).values()
         keys = ("tiles_s", "metres_s", "p50_ms", "p99_ms", "megabytes")
         cells = [tuple(getattr(result, key) for result in (ours, *theirs)) for key in keys]
         report.row(name, *cells, ours.tiles_s / theirs[0].tiles_s if theirs else None)

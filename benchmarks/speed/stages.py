@@ -2,14 +2,13 @@
 
 import math
 import os
-import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from statistics import median
 
 import numpy as np
 import onnx
 import zmq
+from timing import seconds
 
 from stemline.belt.blocks import Block, Colours, PixelSize
 from stemline.belt.settle import Settler, picks_from
@@ -29,7 +28,7 @@ from stemline.monitor.view import View
 from stemline.settings import PublishSettings, RobotSettings
 from stemline.sources.source import Source
 
-BLOCKS, REPEATS = 150, 7
+BLOCKS = 150
 DENSE_CHANNELS, DENSE_PX = 128, 52
 
 
@@ -39,15 +38,6 @@ def one_core():
     os.sched_setaffinity(0, [min(cores)])
     yield
     os.sched_setaffinity(0, cores)
-
-
-def seconds(work):
-    times_s = []
-    for _ in range(REPEATS):
-        started_s = time.perf_counter()
-        work()
-        times_s.append(time.perf_counter() - started_s)
-    return median(times_s)
 
 
 def convolutions(content):

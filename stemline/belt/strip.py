@@ -37,9 +37,9 @@ class Piece:
 
     @property
     def nbytes(self) -> int:
-        """What it keeps from being freed."""
-        content = self._content
-        return content.nbytes if isinstance(content, np.ndarray) else sum(part.block.raw.nbytes for part in content)
+        if isinstance(content := self._content, np.ndarray):
+            return content.nbytes
+        return sum(block.raw[first:end].nbytes for block, first, end in content)
 
     def lines_of(self, part: Part) -> Image:
         """In mono, in BGR or, if the piece `is_rgb`, as they are."""

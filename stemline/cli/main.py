@@ -169,9 +169,17 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _interrupt(*_: object) -> None:
+    """A second Ctrl-C ends the process at once. Raised too, it would cut short the wait for threads in native code."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     start_logging()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     # Stemline shares out the cores itself; these libraries' own threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")

@@ -67,7 +67,10 @@ class CpuDetector(Detector):
         except RuntimeError as error:
             raise StemlineError(f"model {model.path} cannot be run: {' '.join(str(error).split())}") from error
         self._decoder = Decoder(model.card)
-        self._idle: deque[_Job] = deque()
+        # OpenVINO's bindings can deadlock if two threads are the first to use them, so one job runs here.
+        self._idle = deque([first := _Job(self._network)])
+        first.start()
+        first.wait()
 
     def maps(self, strip: Strip) -> list[Floats]:
         """The network's outputs for the first tile."""

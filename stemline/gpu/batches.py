@@ -47,7 +47,7 @@ class Batches:
                 if len(order.found) == len(order.lefts):
                     self._orders.popleft().answer.set_result(Findings.join(order.found))
 
-    def refuse(self, error: BaseException) -> None:
+    def refuse(self, error: Exception) -> None:
         """Answers every order with it, to the end."""
         while self._open or self._orders:
             if self._orders:

@@ -1,17 +1,19 @@
 """The detector on the GPU. One thread makes, uses and frees everything that PyCUDA and TensorRT own."""
 
+import atexit
 import hashlib
 import logging
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from threading import Event
+from threading import Event, Thread
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from stemline.belt.detections import Detector, Findings
 from stemline.belt.strip import Piece, Strip
@@ -29,7 +31,6 @@ from stemline.gpu.runner import Runner
 log = logging.getLogger(__name__)
 
 PROGRESS_S = 10
-T = TypeVar("T")
 
 
 def import_cuda() -> ModuleType:
@@ -63,18 +64,31 @@ def _build(cuda: ModuleType, trt: ModuleType, model: Model, cubin: bytes, cancel
     return _checked(cuda, trt, model, Built(build_plan(trt, model, "FP32", cancel), cubin, precision))
 
 
+def _failure(what: str, work: Callable[[], None]) -> Exception | None:
+    """Never the error itself: its traceback would carry GPU objects off this thread, to be freed on another."""
+    try:
+        work()
+    except Exception as error:  # drivers and bindings raise kinds that cannot be imported without them
+        traceback.clear_frames(error.__traceback__)
+        return StoppedError() if isinstance(error, StoppedError) else StemlineError(f"{what}: {error}")
+    return None
+
+
 class GpuDetector(Detector):
     """Setting `stop` abandons a build. `engine_path` is None if the engine could not be saved."""
 
     rows_ahead = 2 * MAX_BATCH // BATCHES[0]
 
     def __init__(self, model: Model, cache_dir: Path, rebuild: bool = False, stop: Event | None = None) -> None:
-        self._thread = ThreadPoolExecutor(1, "gpu")
         self._batches = Batches()
         self._context: Any = None
         self._runner: Runner | None = None
+        opening: Future[tuple[str, Path | None]] = Future()
         started_s, stop = time.monotonic(), stop or Event()
-        opening = self._call("the GPU cannot be used", self._open, model, cache_dir, rebuild, stop)
+        open_gpu = partial(self._open, model, cache_dir, rebuild, stop)
+        self._thread = Thread(target=self._live, args=(open_gpu, opening), name="gpu", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
         try:
             while wait([opening], PROGRESS_S).not_done:
                 log.info("still preparing the engine after %.0f s", time.monotonic() - started_s)
@@ -84,7 +98,6 @@ class GpuDetector(Detector):
                 stop.set()
             self.close()
             raise
-        self._thread.submit(self._refuse_after, self._call("GPU fault", self._serve))
 
     def prepare(self, piece: Piece) -> None:
         self._batches.jobs.put(piece)
@@ -94,23 +107,18 @@ class GpuDetector(Detector):
         return order.answer.result
 
     def close(self) -> None:
+        """First answers the rows that it was given."""
         self._batches.jobs.put(None)
-        self._thread.submit(self._release)
-        self._thread.shutdown()
+        self._thread.join()
+        atexit.unregister(self.close)
 
-    def _call(self, failure: str, work: Callable[..., T], *arguments: Any) -> Future[T]:
-        def guarded() -> T:
-            try:
-                return work(*arguments)
-            except StoppedError:
-                raise
-            except Exception as error:  # drivers and bindings raise kinds that cannot be imported without them
-                # A traceback would carry GPU objects off this thread, to be freed on another.
-                traceback.clear_frames(error.__traceback__)
-                message = f"{failure}: {error}"
-            raise StemlineError(message)
-
-        return self._thread.submit(guarded)
+    def _live(self, open_gpu: Callable[[], tuple[str, Path | None]], opening: Future[tuple[str, Path | None]]) -> None:
+        if error := _failure("the GPU cannot be used", lambda: opening.set_result(open_gpu())):
+            opening.set_exception(error)
+        elif error := _failure("GPU fault", self._serve):
+            self._batches.refuse(error)
+        if error := _failure("the GPU could not be let go cleanly", self._release):
+            log.debug("%s", error)  # after a fault every call fails, and that fault has been told
 
     def _open(self, model: Model, cache_dir: Path, rebuild: bool, stop: Event) -> tuple[str, Path | None]:
         cuda = import_cuda()
@@ -143,10 +151,6 @@ class GpuDetector(Detector):
     def _serve(self) -> None:
         assert self._runner is not None
         self._batches.serve(self._runner)
-
-    def _refuse_after(self, serving: Future[None]) -> None:
-        if error := serving.exception():
-            self._batches.refuse(error)
 
     def _release(self) -> None:
         try:

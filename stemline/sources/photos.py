@@ -20,12 +20,13 @@ MAX_PIXELS = 210_000_000
 """The largest phone cameras have 200 million."""
 
 PIL.Image.MAX_IMAGE_PIXELS = None  # `_opened` has its own limit
+warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata, for which the pixels are no worse
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[PIL.Image.Image]:
     try:
-        with warnings.catch_warnings(action="ignore"), PIL.Image.open(path) as photo:
+        with PIL.Image.open(path) as photo:
             if photo.width * photo.height > MAX_PIXELS:
                 size = f"{photo.width} × {photo.height}"
                 raise StemlineError(f"image {path} is {size}, beyond the limit of {MAX_PIXELS // 10**6} megapixels")

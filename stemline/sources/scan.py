@@ -65,19 +65,20 @@ class Scan:
     def frame(self, frame: Frame, now_s: float) -> list[Arrival]:
         if self.form.counter and frame.count is None:
             return self.broken(Condition("encoder_fault", "blocks carry no count; see encoder.chunk"), now_s)
-        odometer = self._odometer
+        block, odometer = frame.block, self._odometer
         self._sent_s = self._whole_s = now_s
-        self._unusable, self._flaw = None, self._check.flaw(frame.block)
+        self._unusable, self._flaw = None, self._check.flaw(block)
         self._idle_count, self._unsent, self._broken, self._adrift = None, False, 0, False
         still = False
         if self.form.free_running and not self.form.counter:
-            before, self._before = self._before, frame.block.pixels
-            still = not self._flaw and before is not None and is_still(before, self._before)
+            block = block.showing(block.pixels) if block.is_mosaic else block  # its lines must be alike to compare
+            before, self._before = self._before, block.raw
+            still = not self._flaw and before is not None and is_still(before, block.raw)
             if still and now_s - self._moved_s > STILL_S:
                 odometer.lose("the belt stopped under a free-running camera with no encoder")
                 return self._review(now_s)
-        blocks = odometer.push(replace(frame, block=replace(frame.block, flaw=self._flaw, arrived_s=now_s)))
-        return [*(replace(block, arrived_s=now_s) for block in blocks), *self._review(now_s, still)]
+        blocks = odometer.push(replace(frame, block=replace(block, flaw=self._flaw, arrived_s=now_s)))
+        return [*(replace(each, arrived_s=now_s) for each in blocks), *self._review(now_s, still)]
 
     def broken(self, why: Condition, now_s: float) -> list[Arrival]:
         if now_s - self._sent_s > STOP_S and not self._unusable:

@@ -45,6 +45,8 @@ def rig(request):
     cubin = compile_kernels("sm_{}{}".format(*device.compute_capability())) if request.param == "gpu" else b""
     parts = SimpleNamespace(cuda=cuda, stream=cuda.Stream(), kernels=Kernels(cuda, cubin))
     parts.lines = Lines(cuda, parts.kernels, parts.stream)
+    if request.param == "gpu":  # the pool rounds up and reuses, which would hide faults from compute-sanitizer
+        parts.lines._pool = SimpleNamespace(allocate=cuda.mem_alloc)
     parts.launcher = Launcher(cuda, parts.kernels, parts.stream, CARD)
     yield parts
     parts.stream.synchronize()

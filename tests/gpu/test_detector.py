@@ -1,6 +1,8 @@
 """The engine's life (built, checked, cached, rebuilt) on stand-ins; then the whole path on a real GPU."""
 
 import logging
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -167,6 +169,16 @@ def test_a_fault_while_running_is_one_message(trt, model, tmp_path):
         for _ in range(2):
             with pytest.raises(StemlineError, match="GPU fault: division by zero"):
                 detector.submit(Strip.of(np.zeros((TILE_PX, TILE_PX, 3), np.uint8)), (0,))()
+
+
+def test_a_detector_that_is_never_closed_does_not_hold_up_the_exit():
+    script = """
+from stemline.gpu.detector import GpuDetector
+GpuDetector._open = lambda self, *_: setattr(self, "_runner", "runner") or ("", None)
+GpuDetector._release = lambda _: print("released")
+GpuDetector(None, None)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=PATIENCE_S) == b"released\n"
 
 
 def test_auto_takes_a_gpu_that_works_and_says_so(trt, caplog):
