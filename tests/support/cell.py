@@ -47,6 +47,13 @@ class Cell:
         print(*words, file=self.camera.stdin)
 
     def send(self, first, end):
+        if first == 0 and end > 1:  # Aravis enlarges its socket only once it has read a packet
+            self.send(0, first := 1)
+            time.sleep(0.05)  # the fake speaks just before it sends
+            sockets = Path(f"/proc/{self.camera.pid}/net/udp")
+            eventually(
+                lambda: all(line.split()[4].endswith(":00000000") for line in sockets.read_text().splitlines()[1:])
+            )
         self.tell("send", first, end)
         self._await("sent")
 

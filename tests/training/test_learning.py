@@ -30,7 +30,7 @@ def test_training_decodes_a_slot_as_the_detector_does():
     maps = put(quiet_maps(), 1, 1, 4, 7, centre=(0.4, -1), size=(0.3, -0.2), ends=(0.5, -1, -0.7, 0.9), grip=(0.2, 0.1))
     slot = 3 * 52 * 52 + 26 * 26 + 4 * 26 + 7
     points = decode_points(torch.from_numpy(maps[1][1, :, 4, 7])[None], SLOTS[[slot]], CARD.centre_stretch)
-    assert points.ravel().tolist() == pytest.approx(Decoder(CARD).findings([maps]).tiles[0].rows[0, POINTS], abs=1e-3)
+    assert points.ravel().tolist() == pytest.approx(Decoder(CARD).findings(maps).tiles[0].rows[0, POINTS], abs=1e-3)
 
 
 def test_two_stems_with_the_same_box_are_both_learnt():
