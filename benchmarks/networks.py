@@ -13,8 +13,9 @@ import numpy as np
 from stemline.belt.detections import COLUMNS, SCORE, XYXY, Detections, Detector, Findings
 from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX
-from stemline.detect.cpu import CpuDetector, openvino
+from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import load_model
+from stemline.detect.tuned import openvino
 from stemline.evaluation.trial import FAINT_SCORE, figures, try_on
 from stemline.labels.folder import read_folder
 

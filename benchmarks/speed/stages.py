@@ -19,9 +19,10 @@ from stemline.calibration.cell import Cell
 from stemline.daemon.pipeline import Pipeline
 from stemline.daemon.reporter import Reporter
 from stemline.detect.card import ANCHORS_PER_CELL, OBJECTNESS
-from stemline.detect.cpu import CpuDetector, openvino
+from stemline.detect.cpu import CpuDetector
 from stemline.detect.decode import Decoder
 from stemline.detect.model import INPUT, load_model
+from stemline.detect.tuned import openvino
 from stemline.link.publisher import Publisher
 from stemline.monitor.metrics import Metrics
 from stemline.monitor.view import View
@@ -118,7 +119,7 @@ def measure(args, report):
             "Scale and stitch": (seconds(lambda: sum(1 for _ in stitch())), seconds(raw.max), "reading the pixels"),
             "Cut tiles": (
                 cutting_s,
-                seconds(lambda: [np.copyto(tile, each) for row in pictures for each in row]),
+                seconds(lambda: [np.copyto(tile, row[0]) for row in pictures for _ in row]),
                 "one copy",
             ),
             f"Network, {detector.precision}": (

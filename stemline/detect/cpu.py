@@ -1,9 +1,9 @@
 """The detector on the CPU, through OpenVINO."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from stemline.arrays import Floats, Image
@@ -11,38 +11,22 @@ from stemline.belt.detections import Detector, Findings
 from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX
 from stemline.detect.decode import Decoder
-from stemline.detect.model import INPUT, OUTPUTS, Model
+from stemline.detect.model import Model
+from stemline.detect.tuned import openvino, tuned
 from stemline.errors import StemlineError
-
-# OpenVINO's model converter reports usage to Intel as it loads. The runtime does without it if it cannot be imported.
-sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-
-import openvino  # noqa: E402
 
 MAX_CORES = 8
 """One Python thread cannot feed more, and each takes memory."""
 
 
-def _in_the_cpus_order(graph: Any) -> Any:
-    """The same network for one tile, with channels last throughout, so that no layer only moves bytes."""
-    graph.reshape({INPUT: [1, TILE_PX, TILE_PX, 3]})
-    for reader in graph.input(INPUT).get_target_inputs():
-        # OpenVINO would transpose the bytes before it widens them, and then back. It leaves a ReLU in between alone.
-        widened = reader.get_node().output(0)
-        users, kept = widened.get_target_inputs(), openvino.opset13.relu(widened).output(0)
-        for user in users:
-            user.replace_source_output(kept)
-    maps = [openvino.opset13.transpose(graph.output(name).get_node().input_value(0), [0, 2, 3, 1]) for name in OUTPUTS]
-    return openvino.Model(maps, graph.get_parameters())
-
-
 class _Job:
     """One tile's buffers. They are OpenVINO's from `start` until `wait` returns."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, border: int) -> None:
         self._request = request = network.create_infer_request()
         self.start, self.wait = request.start_async, request.wait
-        self.tile: Image = request.get_input_tensor().data[0]
+        (bordered := request.get_input_tensor().data.reshape(TILE_PX + 2 * border, -1, 3)).fill(0)
+        self.tile: Image = bordered[border : border + TILE_PX, border : border + TILE_PX]
         self.maps: list[Floats] = [tensor.data[0].transpose(2, 0, 1) for tensor in request.output_tensors]
 
 
@@ -63,12 +47,13 @@ class CpuDetector(Detector):
             "ENABLE_CPU_PINNING": False,  # or two lines' daemons would crowd onto the same cores
         }
         try:
-            self._network = core.compile_model(_in_the_cpus_order(core.read_model(model.content)), "CPU", config)
+            graph, border = tuned(core.read_model(model.content))
+            self._new_job = partial(_Job, core.compile_model(graph, "CPU", config), border)
         except RuntimeError as error:
             raise StemlineError(f"model {model.path} cannot be run: {' '.join(str(error).split())}") from error
         self._decoder = Decoder(model.card)
         # OpenVINO's bindings can deadlock if two threads are the first to use them, so one job runs here.
-        self._idle = deque([first := _Job(self._network)])
+        self._idle = deque([first := self._new_job()])
         first.start()
         first.wait()
 
@@ -90,7 +75,7 @@ class CpuDetector(Detector):
         try:
             job = self._idle.pop()
         except IndexError:
-            job = _Job(self._network)
+            job = self._new_job()
         strip.cut(left, job.tile)
         job.start()
         return job
