@@ -5,11 +5,13 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
 from statistics import median
 
 import zmq
+from timing import seconds
 
 from stemline.sources.files import block_paths
 
@@ -18,12 +20,10 @@ STEMLINE = [sys.executable, "-m", "stemline"]
 LOADED_STEPS = 60
 
 
-def seconds(command, environment=None):
-    started_s = time.monotonic()
+def execute(command, environment=None):
     result = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
-    return time.monotonic() - started_s
 
 
 def until_status(device):
@@ -106,8 +106,10 @@ def measure(args, report):
         commands["`eval` of the test split"] = [
             [*STEMLINE, "eval", args.tiles, *device, "--pictures", args.work / "eval"]
         ]
-    seconds(*commands["`detect` on one photo"])  # builds the engine, if there is one to build
-    rounds = [{name: seconds(*command) for name, command in commands.items()} for _ in range(args.rounds)]
+    execute(*commands["`detect` on one photo"])  # builds the engine, if there is one to build
+    rounds = [
+        {name: seconds(partial(execute, *command), 1) for name, command in commands.items()} for _ in range(args.rounds)
+    ]
     times_s = {name: median(each[name] for each in rounds) for name in commands}
     first_s, running_s = map(median, zip(*(until_status(args.device) for _ in range(args.rounds)), strict=True))
     report.table("Commands, as whole processes", "Command", "Seconds")

@@ -116,9 +116,8 @@ def against_peers(args, report):
         turns = {"At 3 m/s": ours.paced(3 / ROW_M * tiles_a_row(belt), 2 * args.seconds)}
         turns |= {"Once": ours.flat_out(belt.metres), "Ten times the length": ours.flat_out(10 * belt.metres)}
     with closing(Entrant("Stemline", belt, "cpu", model="host")) as host:
-        turns["With no detector, but a copy of each pixel"] = [host.flat_out(laps * belt.metres) for laps in (1, 10)][
-            -1
-        ]
+        host.flat_out(belt.metres)  # it learns the answers that it will repeat
+        turns["With no detector, but a copy of each pixel"] = host.flat_out(10 * belt.metres)
     for name, turn in turns.items():
         report.row(name, turn.tiles_s, turn.cores, turn.megabytes)
     report.target("Share of a core at 3 m/s", turns["At 3 m/s"].cores, at_most=0.25)

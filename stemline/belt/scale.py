@@ -25,6 +25,10 @@ class FlatField:
     gain: Floats
 
 
+def in_colour(picture: Image) -> Image:
+    return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture
+
+
 def _halved(picture: Image, times: int) -> Image:
     for _ in range(times):
         picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -61,7 +65,7 @@ class Scaling:
         self.flat = None  # for a scaled chunk in BGR: evening that out is the same, and there are fewer pixels
         if flat:
             dark, light = (
-                self._in_colour(self.resized(np.repeat(line[None, : self.columns], step, axis=0), self.width_px, 1))
+                in_colour(self.resized(np.repeat(line[None, : self.columns], step, axis=0), self.width_px, 1))
                 for line in (flat.dark.astype(np.float32), 1 / flat.gain.astype(np.float32))
             )
             self.flat = FlatField(
@@ -83,7 +87,7 @@ class Scaling:
         if (height, lines.shape[1]) != (self.lines_out, self.width_px):
             each = (lines[top : top + height] for top in range(0, len(lines), height))
             lines = np.concatenate([self._fitted(chunk, self.width_px, self.lines_out) for chunk in each])
-        lines = cv2.cvtColor(lines, cv2.COLOR_RGB2BGR) if is_rgb else self._in_colour(lines)
+        lines = cv2.cvtColor(lines, cv2.COLOR_RGB2BGR) if is_rgb else in_colour(lines)
         if self.flat is None:
             return lines
         even = np.empty(lines.shape, np.uint8)
@@ -99,7 +103,3 @@ class Scaling:
             if picture.shape[1::-1] != size:
                 picture = cv2.resize(picture, size, interpolation=kind)
         return picture
-
-    @staticmethod
-    def _in_colour(picture: Image) -> Image:
-        return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture

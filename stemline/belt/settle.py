@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add, mul
 
-from stemline.belt.detections import GRIP, NO_LENGTH, PAIRS, Detections
+from stemline.belt.detections import GRIP, NO_LENGTH, Detections
 from stemline.belt.stem import Stem, same_stem, stems_in
 from stemline.belt.stitch import Edge, Row
 from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, SLACK_PX, TILE_PX
@@ -74,16 +73,14 @@ class Settler:
         remembered = len(known)
         for left, found in zip(row.lefts, tiles, strict=True):
             if len(found):
-                corner = (left, top_px) * PAIRS + (0, 0)
-                on_belt = [Stem(list(map(add, each, corner))) for each in found.rows.tolist()]
                 # Findings that the tile cannot speak for are paired too, or a neighbour would take their place.
-                fresh = _unmatched(on_belt, known)
+                fresh = _unmatched(stems_in(found.moved(offset=(left, top_px))), known)
                 known += [
                     stem for stem in fresh if stem.centre.imag >= self._decided_px and _is_trusted(stem, row, left)
                 ]
         self._decided_px = row.decided_px
-        scale = (row.pixel.across_mm, row.pixel.along_mm) * PAIRS + (1, 1)
-        return Detections.of([list(map(mul, stem.row, scale)) for stem in known[remembered:]])
+        settled = Detections.of([stem.row for stem in known[remembered:]])
+        return settled.moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
 
 
 def picks_from(stems_mm: Detections) -> list[Pick]:

@@ -110,8 +110,11 @@ class Stitcher:
         """Lines short of a chunk are scaled as well as can be. They come again when the chunk is whole."""
         if (bottom_px := self._scaling.scaled_px(self.line)) == self._start_px:
             return []
-        rest = [Piece(self._scaling, tuple(self._waiting), self._waiting_line, self.line)] if self._waiting else []
-        return [self._row((*self._pieces, *rest), bottom_px, below, undecided_px)]
+        pieces = list(self._pieces)
+        if self._waiting:
+            pieces.append(Piece(self._scaling, tuple(self._waiting), self._waiting_line, self.line))
+            self._prepare(pieces[-1])
+        return [self._row(pieces, bottom_px, below, undecided_px)]
 
     def _row(self, pieces: Sequence[Piece], bottom_px: int, below: Edge, undecided_px: int) -> Row:
         top_px = max(bottom_px - TILE_PX, self._start_px)

@@ -79,9 +79,14 @@ class Strip:
     @staticmethod
     def of(picture: Image) -> "Strip":
         """A picture that is at the model's scale already."""
-        height, width = picture.shape[:2]
-        piece = Piece(Scaling(width, PixelSize(1, 1), 1), [Part(Block(picture, ""), 0, height)], 0, height)
-        return Strip([piece], 0, height, width)
+        return Strip.binned(Block(picture, ""), 1)
+
+    @staticmethod
+    def binned(block: Block, factor: int) -> "Strip":
+        """One block, whose pixels are this many times finer than the model's."""
+        scaling = Scaling(block.width_px, PixelSize(1, 1), factor)
+        piece = Piece(scaling, [Part(block, 0, block.lines)], 0, block.lines)
+        return Strip([piece], 0, piece.bottom_px, scaling.width_px)
 
     def spans(self) -> Iterator[tuple[Piece, slice, slice]]:
         """Each piece that shows, with which of its lines are which of the strip's."""

@@ -63,7 +63,7 @@ def suppress(candidates: Detections) -> Detections:
 
 class Decoder:
     def __init__(self, card: Card) -> None:
-        self._card, self._least_objectness = card, card.least_objectness
+        self._card = card
         self._slots = slot_table(card.anchors, TILE_PX)
 
     def findings(self, maps: Sequence[Floats]) -> Findings:
@@ -71,7 +71,7 @@ class Decoder:
         slots, fields = [], []
         for first, head in zip(FIRST_SLOTS, maps, strict=False):
             planes = head.reshape(ANCHORS_PER_CELL, self._card.fields, -1)
-            (hopeful,) = (~(planes[:, OBJECTNESS].ravel() < self._least_objectness)).nonzero()  # or NaN
+            (hopeful,) = (~(planes[:, OBJECTNESS].ravel() < self._card.least_objectness)).nonzero()  # or NaN
             if len(hopeful):
                 anchor, cell = np.divmod(hopeful, planes.shape[2])
                 slots.append(first + hopeful)

@@ -8,6 +8,7 @@ import numpy as np
 from stemline.arrays import Image
 from stemline.belt.blocks import Block, PixelSize
 from stemline.belt.detections import PAIRS, POINTS, Detections, Detector
+from stemline.belt.scale import in_colour
 from stemline.belt.settle import Settler
 from stemline.belt.stitch import Edge, Row, Stitcher
 from stemline.belt.strip import Strip
@@ -30,8 +31,7 @@ def scaled_size(size_px: tuple[int, int], pixel: PixelSize | None, model_mm_per_
 def resized(picture: Image, size_px: tuple[int, int]) -> Image:
     """In BGR."""
     shrinks = size_px[0] * size_px[1] < picture.shape[0] * picture.shape[1]
-    picture = cv2.resize(picture, size_px, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
-    return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture
+    return in_colour(cv2.resize(picture, size_px, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR))
 
 
 def _in_one_tile(detector: Detector, picture: Image, size_px: tuple[int, int]) -> Detections:

@@ -4,10 +4,9 @@ from contextlib import closing
 
 import numpy as np
 
-from stemline.belt.blocks import Block, Colours, PixelSize
+from stemline.belt.blocks import Block, Colours
 from stemline.belt.detections import Detections, Findings
-from stemline.belt.scale import Scaling
-from stemline.belt.strip import Part, Piece, Strip
+from stemline.belt.strip import Strip
 from stemline.belt.tiling import TILE_PX, tile_lefts
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.decode import sigmoid
@@ -34,8 +33,7 @@ def _known_strips() -> tuple[Strip, Strip]:
     white, black = (SimulatedBelt(settings, KNOWN_MM_PER_PX).lines(TILE_PX, TILE_PX) for settings in KNOWN_BELTS)
     cells = np.stack([black[..., [2, 1]], black[..., [1, 0]]], axis=1)
     mosaic = Block(cells.reshape(2 * TILE_PX, -1), "", colours=Colours.RGGB)
-    piece = Piece(Scaling(mosaic.width_px, PixelSize(1, 1), 2), [Part(mosaic, 0, mosaic.lines)], 0, mosaic.lines)
-    return Strip.of(white), Strip([piece], 0, TILE_PX, KNOWN_WIDTH_PX)
+    return Strip.of(white), Strip.binned(mosaic, 2)
 
 
 def _lacks(found: Detections, expected: Detections, threshold: float) -> bool:

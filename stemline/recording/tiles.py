@@ -47,7 +47,8 @@ class DoubtfulTiles:
                 continue
             rivals = [tile for tile in self._kept if tile.overlaps(run, (left, top))]
             if all(doubt > rival.doubt for rival in rivals):
-                picture = row.strip.picture()[:, left : left + TILE_PX].copy()
+                picture = np.empty((TILE_PX, TILE_PX, 3), np.uint8)
+                row.strip.cut(left, picture)
                 tile = _Tile(doubt, run, (left, top), picture, found[found.score >= threshold])
                 kept = [tile, *(each for each in self._kept if each not in rivals)]
                 self._kept = sorted(kept, key=lambda each: -each.doubt)[: self._count]
