@@ -1,8 +1,10 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
+IS_THAT_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(PYTHON_VERSION)")' 2>/dev/null
 
-.PHONY: demo test lint benchmark model
+.PHONY: demo test lint benchmark gpu-check model
 
 demo: $(VENV)/.base
 	@$(BIN)/stemline listen & listener=$$!; $(BIN)/stemline run & daemon=$$!; \
@@ -20,14 +22,20 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.base
 	$(BIN)/python benchmarks/speed
 
-model: $(VENV)/.dev
-	$(BIN)/stemline train simulator --steps 50500 --out stemline/detect/stem.onnx
+gpu-check: $(VENV)/.base
+	$(BIN)/python benchmarks/gpu_check.py gpu-report.md
 
-$(VENV)/.base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -e .
+model: $(VENV)/.dev
+	$(BIN)/stemline train simulator --out stemline/detect/stem.onnx
+
+# An environment that another version of Python made is replaced.
+$(VENV)/.base: pyproject.toml .python-version
+	@$(BIN)/python $(IS_THAT_VERSION) || $(PYTHON) $(IS_THAT_VERSION) || { \
+	echo "Stemline needs Python $(PYTHON_VERSION): install it (uv python install $(PYTHON_VERSION)), or run make with PYTHON=/path/to/python$(PYTHON_VERSION)" >&2; exit 1; }
+	@$(BIN)/python $(IS_THAT_VERSION) || $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV)
+	$(BIN)/python -m pip install -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/python -m pip install -e '.[dev]'
 	touch $@

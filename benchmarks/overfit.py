@@ -39,7 +39,7 @@ def main():
     samples = list(map(as_sample, examples))
     anchors = fit_anchors(np.concatenate([np.ptp(sample.points[:, :2], 1) for sample in samples]))
     changes = {"network": args.network, "anchors": anchors, "score_threshold": 0.5, "trained_on": "a few tiles"}
-    card = Card(**load_model().card.model_dump() | changes)
+    card = Card(**load_model().card.model_dump() | changes | {"has_clearance": False})
     torch.manual_seed(0)
     learner = Learner(card).to(memory_format=torch.channels_last)
     for layer in learner.modules():

@@ -1,6 +1,6 @@
 """A robot's end of the link: each pick once, in order, and only while it is in reach.
 
-This file needs pyzmq alone, and may be copied into the robot's own program.
+This file needs pyzmq alone, and may be copied into the robot's own program. So it is written for Python 3.10.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import zmq
 import zmq.auth
@@ -50,6 +50,7 @@ class Pick:
     robot_y_mm: float | None = None
     robot_z_mm: float | None = None
     robot_heading_deg: float | None = None
+    clearance_mm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Client:
         self._statuses: deque[Status] = deque(maxlen=16)
         self._begin("")
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -24,7 +24,7 @@ class StoppedError(Exception):
     """Asked to stop while still starting, so with no work in hand."""
 
 
-def explain(error: "ValidationError") -> str:
+def explain(error: ValidationError) -> str:
     """Each key at fault, what it holds and what was expected."""
     faults = []
     for fault in error.errors():

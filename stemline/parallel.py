@@ -5,18 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 MAX_WORKERS = 4
 """Each may hold a whole photo."""
-T = TypeVar("T")
-Result = TypeVar("Result")
 
 
 @contextmanager
-def in_order(work: Callable[[T], Result], items: Iterable[T]) -> Iterator[Iterator[Future[Result]]]:
+def in_order[T, Result](work: Callable[[T], Result], items: Iterable[T]) -> Iterator[Iterator[Future[Result]]]:
     """Each item's result to come. Work runs only a few items ahead, and none outlasts the `with`."""
-    workers = min(len(os.sched_getaffinity(0)) + 1, MAX_WORKERS)  # one more, as each also waits for the detector
+    workers = min((os.process_cpu_count() or 1) + 1, MAX_WORKERS)  # one more, as each also waits for the detector
 
     def futures() -> Iterator[Future[Result]]:
         ahead: deque[Future[Result]] = deque()

@@ -49,7 +49,7 @@ def test_replay_stops_at_an_unreadable_block(short_belt, tmp_path):
 
 def test_detect_answers_in_the_photos_own_pixels_and_goes_on_past_a_bad_file(tmp_path):
     photo = np.full((700, 1000, 3), 220, np.uint8)
-    leaf = Placed(draw_leaf(np.random.default_rng(2), "tobacco", 0.75), np.array([[0.0, 1, 60], [1, 0, 100]]))
+    leaf = Placed(draw_leaf(np.random.default_rng(2), "flat", 0.75), np.array([[0.0, 1, 60], [1, 0, 100]]))
     paint(photo, [leaf], Shadow(0.4, 3))
     paths = [tmp_path / name for name in ("colour.png", "missing.png", "mono.png")]
     cv2.imwrite(str(paths[0]), photo)
@@ -61,6 +61,7 @@ def test_detect_answers_in_the_photos_own_pixels_and_goes_on_past_a_bad_file(tmp
     assert [(stem["image"], stem["class"]) for stem in found] == [(str(path), "stem") for path in paths[::2]]
     box = leaf.stem_geometry(0.75)[:2]
     for stem in found:
+        assert stem["clearance_mm"] > 40
         assert stem["centre"] == pytest.approx(box.mean(0), abs=12)
         assert stem["xyxy"] == pytest.approx(box.ravel(), abs=24)
 

@@ -74,7 +74,8 @@ def training_seconds(folder, work):
     model, (side_px, batch), supplies = load_model(), CROPS, {"the simulator": drawn_samples}
     if folder:
         started_s = time.monotonic()
-        course = labelled_course("", *read_folder(folder, ("train", "val")), varied_view, model, 1.5, work)
+        scratch = (work / "pictures").open("w+b")
+        course = labelled_course("", *read_folder(folder, ("train", "val")), varied_view, model, 1.5, scratch)
         yield "Reading the folder for training", time.monotonic() - started_s
         supplies["the folder"] = course.supply
     for name, supply in supplies.items():

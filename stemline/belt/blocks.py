@@ -74,7 +74,7 @@ class Block:
     def layout(self) -> str:
         return layout(self.width_px, self.mono)
 
-    def showing(self, pixels: Image) -> "Block":
+    def showing(self, pixels: Image) -> Block:
         """The same block with other pixels, in mono or BGR."""
         return replace(self, raw=pixels, colours=Colours.PLAIN)
 

@@ -1,5 +1,6 @@
 """Stems found in a picture, and what finds them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,7 +14,9 @@ from stemline.errors import StemlineError
 # The columns of `Detections.rows`. The first ten are x, y pairs measured from the picture's corner:
 # the box's corners, butt, base and grip. An object with no known ends has the last three at its centre.
 POINTS, XYXY, BUTT_BASE, GRIP = slice(0, 10), slice(0, 4), slice(4, 8), slice(8, 10)
-SCORE, CLASS, COLUMNS = 10, 11, 12
+CLEARANCE, SCORE, CLASS, COLUMNS = 10, 11, 12, 13
+MAX_CLEARANCE_MM = 50.0
+"""Clearance is in millimetres whatever the points are in. It is NaN from a model that cannot tell."""
 PAIRS = POINTS.stop // 2
 NO_LENGTH = 1e-3
 
@@ -23,21 +26,21 @@ class Detections:
     rows: Floats
 
     @staticmethod
-    def none() -> "Detections":
+    def none() -> Detections:
         return Detections(np.zeros((0, COLUMNS)))
 
     @staticmethod
-    def of(rows: Sequence[Sequence[float]]) -> "Detections":
+    def of(rows: Sequence[Sequence[float]]) -> Detections:
         return Detections(np.array(rows, np.float64).reshape(-1, COLUMNS))
 
     @staticmethod
-    def join(parts: Sequence["Detections"]) -> "Detections":
+    def join(parts: Sequence[Detections]) -> Detections:
         return Detections(np.concatenate([part.rows for part in parts]))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: Mask) -> "Detections":
+    def __getitem__(self, which: Mask) -> Detections:
         return Detections(self.rows[which])
 
     @property
@@ -65,6 +68,10 @@ class Detections:
     def has_ends(self) -> Mask:
         return np.asarray(np.hypot(*(self.base - self.butt).T) > NO_LENGTH)
 
+    def clearances(self) -> list[float | None]:
+        """As users are shown them: rounded, and None where they are not known."""
+        return [None if math.isnan(mm) else round(mm, 1) for mm in self.rows[:, CLEARANCE].tolist()]
+
     @property
     def score(self) -> Floats:
         return self.rows[:, SCORE]
@@ -73,7 +80,7 @@ class Detections:
     def class_index(self) -> Floats:
         return self.rows[:, CLASS].astype(int)
 
-    def moved(self, scale: tuple[float, float] = (1, 1), offset: tuple[float, float] = (0, 0)) -> "Detections":
+    def moved(self, scale: tuple[float, float] = (1, 1), offset: tuple[float, float] = (0, 0)) -> Detections:
         """Scaled, then shifted, in float64: float32 would lose millimetres within hours of belt."""
         rows = self.rows.astype(np.float64)
         rows[:, POINTS] = rows[:, POINTS] * (scale * PAIRS) + offset * PAIRS
@@ -90,11 +97,11 @@ class Findings:
     classes: Sequence[str] = ()  # their names, from a detector whose model may change
 
     @staticmethod
-    def join(parts: Sequence["Findings"]) -> "Findings":
+    def join(parts: Sequence[Findings]) -> Findings:
         tiles = [found for part in parts for found in part.tiles]
         return Findings(tiles, sum(part.overflow for part in parts), sum(part.broken for part in parts))
 
-    def checked(self) -> "Findings":
+    def checked(self) -> Findings:
         """NaN passes no threshold, so without this a broken network would look like an empty belt."""
         if self.broken:
             raise StemlineError(f"detector fault: {self.broken} of the network's answers are NaN or infinite")

@@ -4,14 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stemline.belt.detections import GRIP, NO_LENGTH, Detections
+from stemline.belt.detections import NO_LENGTH, XYXY, Detections
 from stemline.belt.stem import Stem, same_stem, stems_in
 from stemline.belt.stitch import Edge, Row
-from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, SLACK_PX, TILE_PX
+from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, OVERLAP_PX, SLACK_PX, TILE_PX
 
 WHOLE_PX = 1
 CLEAR_PX = 8
 """Beside unseen belt there is no other tile to wait for, and a box this far from it counts as whole."""
+LEADS_IN, LEADS_OUT = 0.15, 0.35
+"""A butt is told from a tip by the leaf behind it. So a stem whose leaf leads over a seam, at an angle with at least
+the second sine, is left to the tile beyond. That tile takes it from the first sine, since tiles differ a little."""
+BUTT_CLEAR_PX, BUTT_SLACK_PX = 3, 6
+"""That tile needs the box this far inside it, and may place the box this much differently."""
 
 
 @dataclass(frozen=True)
@@ -24,25 +29,37 @@ class Pick:
     grip_across_mm: float
     score: float
     class_index: int
+    clearance_mm: float | None = None  # None from a model that cannot tell
 
 
-def _is_clear(edge: Edge, depth: float, clearance: float) -> bool:
-    """Given how far a finding's centre and its box are from that edge of the tile."""
+def _may_report(edge: Edge, near: float, far: float, inwards: float, handover_px: float = math.inf) -> bool:
+    """Whether one edge of its tile lets a finding be reported.
+
+    `near` and `far` are the distances from that edge to the two sides of its box. `inwards` is 1 if its leaf leads
+    straight away from the edge, and -1 if it leads over it. The next tile takes no centre deeper than `handover_px`.
+    """
+    depth = (near + far) / 2
     if edge is Edge.NOTHING:
         return depth >= 0
-    whole = clearance >= WHOLE_PX and depth >= MIDDLE_PX - SLACK_PX
-    return depth >= MIDDLE_PX or whole or clearance >= (CLEAR_PX if edge is Edge.UNSEEN else CONTEXT_PX)
+    if edge is Edge.TILE:
+        next_tile_holds_it = far <= OVERLAP_PX - BUTT_CLEAR_PX - BUTT_SLACK_PX and depth <= handover_px - BUTT_SLACK_PX
+        if inwards < -LEADS_OUT and next_tile_holds_it:
+            return False
+        if inwards > LEADS_IN and near >= BUTT_CLEAR_PX:
+            return True
+    whole = near >= WHOLE_PX and depth >= MIDDLE_PX - SLACK_PX
+    return depth >= MIDDLE_PX or whole or near >= (CLEAR_PX if edge is Edge.UNSEEN else CONTEXT_PX)
 
 
 def _is_trusted(stem: Stem, row: Row, left: int) -> bool:
-    """Whether a tile's finding lies on the belt, and clear enough of every seam that another tile covers."""
-    strip, x, y, box = row.strip, stem.centre.real, stem.centre.imag, stem.row
-    right = left + min(strip.width_px, TILE_PX)
+    """Whether a tile's finding lies on the belt, and no other tile has a better view of it."""
+    (x0, y0, x1, y1), direction = stem.row[XYXY], stem.direction
+    top, bottom, right = row.strip.top_px, row.strip.bottom_px, left + min(row.strip.width_px, TILE_PX)
     return (
-        _is_clear(row.below, strip.bottom_px - y, strip.bottom_px - box[3])
-        and _is_clear(row.above, y - strip.top_px, box[1] - strip.top_px)
-        and _is_clear(Edge.TILE if left else Edge.NOTHING, x - left, box[0] - left)
-        and _is_clear(Edge.NOTHING if left == row.lefts[-1] else Edge.TILE, right - x, right - box[2])
+        _may_report(row.below, bottom - y1, bottom - y0, -direction.imag, bottom - row.decided_px)
+        and _may_report(row.above, y0 - top, y1 - top, direction.imag)
+        and _may_report(Edge.TILE if left else Edge.NOTHING, x0 - left, x1 - left, direction.real)
+        and _may_report(Edge.NOTHING if left == row.lefts[-1] else Edge.TILE, right - x1, right - x0, -direction.real)
     )
 
 
@@ -86,11 +103,10 @@ class Settler:
 def picks_from(stems_mm: Detections) -> list[Pick]:
     """In order along the belt."""
     picks = []
-    for stem in stems_in(stems_mm):
-        centre, run, (grip_across, grip_along) = stem.centre, stem.base - stem.butt, stem.row[GRIP]
+    for stem, clearance in zip(stems_in(stems_mm), stems_mm.clearances(), strict=True):
+        centre, run, grip = stem.centre, stem.base - stem.butt, stem.grip
         has_ends = stem.length > NO_LENGTH
         heading, length = (math.degrees(math.atan2(run.real, run.imag)), stem.length) if has_ends else (None, None)
-        picks.append(
-            Pick(centre.imag, centre.real, heading, length, grip_along, grip_across, stem.score, int(stem.class_index))
-        )
+        place = centre.imag, centre.real, heading, length, grip.imag, grip.real
+        picks.append(Pick(*place, stem.score, int(stem.class_index), clearance))
     return sorted(picks, key=lambda pick: pick.along_mm)

@@ -3,7 +3,7 @@
 A tile holds a few, and for so few NumPy's calls cost many times their arithmetic. So points are complex numbers here.
 """
 
-from stemline.belt.detections import NO_LENGTH, Detections
+from stemline.belt.detections import CLASS, NO_LENGTH, POINTS, SCORE, Detections
 
 APART_PX = 7.0
 """A finding is another stem if its middle is further than this from the longer one's line."""
@@ -11,8 +11,6 @@ ASKEW = 0.35
 """It is also another stem if the sine of the angle between them is greater than this."""
 SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
-SURE_SCORE, BLUR_PX = 0.75, 20.0
-"""But an unsure finding this near another's centre is no second stem: it is most often a blur of two real ones."""
 SAME_BOX_IOU = 0.5
 """Objects with no ends have only their boxes to compare."""
 
@@ -20,15 +18,21 @@ SAME_BOX_IOU = 0.5
 class Stem:
     """A row of `Detections`. No finding is the same as it unless their reaches meet."""
 
-    __slots__ = ("base", "butt", "centre", "class_index", "length", "reach", "row", "score")
+    __slots__ = ("base", "butt", "centre", "class_index", "grip", "length", "reach", "row", "score")
 
     def __init__(self, row: list[float]) -> None:
-        left, top, right, bottom, butt_x, butt_y, base_x, base_y, _, _, self.score, self.class_index = self.row = row
+        left, top, right, bottom, butt_x, butt_y, base_x, base_y, grip_x, grip_y = row[POINTS]
+        self.row, self.score, self.class_index, self.grip = row, row[SCORE], row[CLASS], complex(grip_x, grip_y)
         self.centre = centre = complex(left + right, top + bottom) / 2
         self.butt, self.base = butt, base = complex(butt_x, butt_y), complex(base_x, base_y)
         self.length = abs(base - butt)
         radius = max(abs(butt - centre), abs(base - centre), abs(complex(left, top) - centre))
-        self.reach = (1 + ASKEW) * radius + max(APART_PX, BLUR_PX) / 2
+        self.reach = (1 + ASKEW) * radius + APART_PX / 2
+
+    @property
+    def direction(self) -> complex:
+        """From butt to base, with length 1; or 0 for an object with no ends."""
+        return (self.base - self.butt) / self.length if self.length > NO_LENGTH else 0j
 
 
 def stems_in(found: Detections) -> list[Stem]:
@@ -37,12 +41,12 @@ def stems_in(found: Detections) -> list[Stem]:
 
 def same_stem(a: Stem, b: Stem) -> bool:
     """A stem of doubtful class is still one stem, but boxes may nest."""
-    if (apart := abs(a.centre - b.centre)) > a.reach + b.reach:
+    if abs(a.centre - b.centre) > a.reach + b.reach:
         return False
     longer, shorter = (a, b) if a.length >= b.length else (b, a)
     if shorter.length <= NO_LENGTH:
         return a.class_index == b.class_index and _share_a_box(a.row, b.row)
-    return (apart < BLUR_PX and min(a.score, b.score) < SURE_SCORE) or _along_one_line(longer, shorter)
+    return _along_one_line(longer, shorter)
 
 
 def _share_a_box(a: list[float], b: list[float]) -> bool:

@@ -77,12 +77,12 @@ class Strip:
         return self.bottom_px - self.top_px
 
     @staticmethod
-    def of(picture: Image) -> "Strip":
+    def of(picture: Image) -> Strip:
         """A picture that is at the model's scale already."""
         return Strip.binned(Block(picture, ""), 1)
 
     @staticmethod
-    def binned(block: Block, factor: int) -> "Strip":
+    def binned(block: Block, factor: int) -> Strip:
         """One block, whose pixels are this many times finer than the model's."""
         scaling = Scaling(block.width_px, PixelSize(1, 1), factor)
         piece = Piece(scaling, [Part(block, 0, block.lines)], 0, block.lines)

@@ -58,7 +58,7 @@ def _sheets_at(grey: Image, threshold: float) -> list[Sheet]:
     outlines, tree = cv2.findContours((grey > threshold).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     if tree is None:
         return []
-    parents, areas, sheets = tree[0, :, 3], np.array([cv2.contourArea(outline) for outline in outlines]), []
+    parents, areas, sheets = tree[0, :, 3].astype(int), np.array([cv2.contourArea(outline) for outline in outlines]), []
     for parent in np.flatnonzero(np.bincount(parents + 1)[1:] >= DOTS):
         dots = np.flatnonzero((parents == parent) & (areas > areas[parent] / 800)).tolist()
         if len(dots) == DOTS and (sheet := _identify(np.array([_centre(grey, outlines[dot]) for dot in dots]))):

@@ -24,12 +24,13 @@ MAX_JPEG_SIDE_PX = 65500
 
 
 def _records(found: Detections, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    for index in range(len(found)):
+    for index, clearance_mm in enumerate(found.clearances()):
         record = {
             key: getattr(found, key)[index].round(1).tolist() for key in ("xyxy", "centre", "butt", "base", "grip")
         }
         if not found.has_ends[index]:
             record |= {"butt": None, "base": None}
+        record["clearance_mm"] = clearance_mm
         yield record | {"score": round(found.score[index], 3), "class": classes[found.class_index[index]]}
 
 

@@ -83,7 +83,7 @@ class Pipeline:
         busy = now_s - self._answered_s < SILENCE_S
         return now_s - self._awaited_s < SILENCE_S and (busy or self.source.is_turning())
 
-    def run(self) -> Generator[Settled, None, None]:
+    def run(self) -> Generator[Settled]:
         Thread(target=self._read, name="source", daemon=True).start()
         settler, epoch, inspected_mm = Settler(), 0, 0.0
         pending = iter(self._queue.get, None)

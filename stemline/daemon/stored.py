@@ -40,7 +40,7 @@ class StoredBelt:
                 return given.model_copy(update={"score_threshold": header.score_threshold})
         return given
 
-    def play(self, loaded: Loaded, as_live: bool = True) -> Generator[tuple[Messages, Settled], None, None]:
+    def play(self, loaded: Loaded, as_live: bool = True) -> Generator[tuple[Messages, Settled]]:
         """Each row with the run that it is part of. Unless `as_live`, the stride is the longest."""
         with tqdm(unit=" m", bar_format=PROGRESS, delay=2, mininterval=1) as self._progress:
             if self._blocks:

@@ -11,20 +11,23 @@ from pydantic import BaseModel, ConfigDict, Field
 from stemline.arrays import Floats
 from stemline.belt.tiling import TILE_PX
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STRIDES = (8, 16, 32)
 ANCHORS_PER_CELL = 3
 FIRST_SLOTS = (0, *accumulate(ANCHORS_PER_CELL * (TILE_PX // stride) ** 2 for stride in STRIDES))
 """A slot is one anchor in one cell. These are where each head's slots start in a tile, then their total."""
 SLOTS = FIRST_SLOTS[-1]
-# Per anchor: centre x y, size w h, objectness, butt x y, base x y, grip x y, then one logit a class.
+# Per anchor: centre x y, size w h, objectness, butt x y, base x y, grip x y, one logit a class,
+# and last the clearance, if the model has it.
 CENTRE, SIZE, OBJECTNESS, ENDS, GRIP, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), slice(9, 11), 11
+CLEARANCE = -1
 MAX_LOG_SIZE = 6.0
 """Sizes are cut off at this many e-folds of the anchor, so that exp() cannot overflow."""
 MAX_END = 2.0
 """Ends are given in half boxes from the centre, and the grip from the ends' middle; all are cut off at this many."""
 
-NetworkName = Literal["small", "paper", "darknet53"]
+NetworkName = Literal["small", "small-v1", "paper", "darknet53"]
+"""`small-v1` is the network that formats 1 and 2 call `small`."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -34,7 +37,7 @@ class Card(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[2] = 2
+    version: Literal[2, 3] = 3
     network: NetworkName
     classes: tuple[str, ...] = Field(min_length=1)
     stem_classes: int = Field(ge=0)  # so many of the first classes have ends; the rest are only boxes
@@ -43,6 +46,7 @@ class Card(BaseModel):
     mm_per_px: Positive
     score_threshold: Share
     trained_on: str
+    has_clearance: bool = Field(default=False, exclude_if=lambda has: not has)
 
     @property
     def usual_box_px(self) -> float:
@@ -51,12 +55,20 @@ class Card(BaseModel):
 
     @property
     def fields(self) -> int:
-        return FIRST_CLASS + len(self.classes)
+        return self.class_fields.stop + self.has_clearance
+
+    @property
+    def class_fields(self) -> slice[int, int, None]:
+        return slice(FIRST_CLASS, FIRST_CLASS + len(self.classes))
 
     @property
     def least_objectness(self) -> float:
         """The logit below which no class score can lift a slot to the threshold."""
         return math.log(self.score_threshold / (1 - self.score_threshold))
+
+
+def from_format_2(network: NetworkName) -> NetworkName:
+    return "small-v1" if network == "small" else network
 
 
 def slot_table(anchors: Sequence[tuple[float, float]], side_px: int) -> Floats:

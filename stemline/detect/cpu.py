@@ -37,7 +37,7 @@ class CpuDetector(Detector):
     """
 
     def __init__(self, model: Model, exact: bool = False) -> None:
-        core, cores = openvino.Core(), min(len(os.sched_getaffinity(0)), MAX_CORES)
+        core, cores = openvino.Core(), min(os.process_cpu_count() or 1, MAX_CORES)
         has_bf16 = core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
         self.precision = "bf16" if has_bf16 and not exact else "f32"
         config = {

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from stemline.arrays import Floats
-from stemline.belt.detections import POINTS, SCORE, Detections, Findings
+from stemline.belt.detections import MAX_CLEARANCE_MM, SCORE, Detections, Findings
 from stemline.belt.stem import Stem, same_stem, stems_in
 from stemline.belt.tiling import TILE_PX
 from stemline.detect.card import (
     ANCHORS_PER_CELL,
     CENTRE,
+    CLEARANCE,
     ENDS,
-    FIRST_CLASS,
     FIRST_SLOTS,
     GRIP,
     MAX_END,
@@ -27,6 +27,8 @@ MAX_CANDIDATES = 1024
 """Suppression looks at this many candidates a tile, the best; a stem has about ten."""
 LEAST_SAY = 0.7
 """A candidate counts by its score above this share of its group's best, so the threshold hardly moves a stem."""
+ALIKE_PX = 3.0
+"""A candidate whose grip point is further than this beside the best one's has no say: it may be on the next stem."""
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -35,16 +37,18 @@ def sigmoid(logits: Floats) -> Floats:
 
 
 def _merged(leader: Stem, group: Sequence[Stem]) -> list[float]:
-    """Their weighted mean, pointing the way that the leader does."""
-    against, floor = (leader.base - leader.butt).conjugate(), LEAST_SAY * leader.score
-    weights, rows = [], []
-    for stem in group:
-        if stem.score > floor:
-            row, backwards = stem.row, ((stem.base - stem.butt) * against).real < 0
-            weights.append(stem.score - floor)
-            rows.append([*row[:4], *row[6:8], *row[4:6], *row[8:]] if backwards else row)
-    means: list[float] = (np.dot(weights, rows) / sum(weights)).tolist()
-    return means[POINTS] + leader.row[POINTS.stop :]
+    """The weighted mean of those that agree with the leader."""
+    against, floor = leader.direction.conjugate(), LEAST_SAY * leader.score
+    alike = [
+        stem
+        for stem in group
+        if stem.score > floor
+        and abs(((stem.grip - leader.grip) * against).imag) <= ALIKE_PX
+        and ((stem.base - stem.butt) * against).real >= 0
+    ]
+    weights = [stem.score - floor for stem in alike]
+    means: list[float] = (np.dot(weights, [stem.row for stem in alike]) / sum(weights)).tolist()
+    return means[:SCORE] + leader.row[SCORE:]
 
 
 def suppress(candidates: Detections) -> Detections:
@@ -89,9 +93,11 @@ class Decoder:
         priors, chances = self._slots[slots], sigmoid(fields)
         centre = priors[:, :2] + (chances[:, CENTRE] - 0.5) * self._card.centre_stretch * priors[:, 2:3]
         half = priors[:, 3:] * np.exp(fields[:, SIZE].clip(-MAX_LOG_SIZE, MAX_LOG_SIZE)) / 2
-        classes = fields[:, FIRST_CLASS:].argmax(1, keepdims=True)
+        classes = fields[:, self._card.class_fields].argmax(1, keepdims=True)
         reach, bounded = half * (classes < self._card.stem_classes), fields.clip(-MAX_END, MAX_END)
         butt, base = centre + bounded[:, ENDS][:, :2] * reach, centre + bounded[:, ENDS][:, 2:] * reach
         grip = (butt + base) / 2 + bounded[:, GRIP] * reach
-        score = chances[:, OBJECTNESS, None] * chances[:, FIRST_CLASS:].max(1, keepdims=True)
-        return np.concatenate([centre - half, centre + half, butt, base, grip, score, classes], 1, dtype=np.float32)
+        score = chances[:, OBJECTNESS, None] * chances[:, self._card.class_fields].max(1, keepdims=True)
+        clearance = fields[:, CLEARANCE, None].clip(0, 1) * (MAX_CLEARANCE_MM if self._card.has_clearance else np.nan)
+        columns = [centre - half, centre + half, butt, base, grip, clearance, score, classes]
+        return np.concatenate(columns, 1, dtype=np.float32)

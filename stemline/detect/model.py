@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic import ValidationError
 
-from stemline.detect.card import FORMAT_VERSION, STRIDES, Card
+from stemline.detect.card import FORMAT_VERSION, STRIDES, Card, from_format_2
 from stemline.errors import SettingsError, StemlineError, explain
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ class Model:
     card: Card
     checksum: str
 
-    def with_threshold(self, threshold: float | None) -> "Model":
+    def with_threshold(self, threshold: float | None) -> Model:
         if threshold is None:
             return self
         return replace(self, card=self.card.model_copy(update={"score_threshold": threshold}))
 
 
-def parse_graph(content: bytes) -> "onnx.ModelProto":
+def parse_graph(content: bytes) -> onnx.ModelProto:
     import onnx  # it takes longer to import than all else that running a model needs
 
     return onnx.load_model_from_string(content)
@@ -55,7 +55,7 @@ def _metadata(content: bytes) -> dict[str, str]:
     return {entry[0].data.decode(): entry[1].data.decode() for entry in entries if len(entry) == 2}
 
 
-def seal(graph: "onnx.ModelProto", card: Card) -> bytes:
+def seal(graph: onnx.ModelProto, card: Card) -> bytes:
     """A model file's bytes. The checksum covers all of them, with its own place blank."""
     del graph.metadata_props[:]
     graph.metadata_props.add(key=CARD_KEY, value=card.model_dump_json())
@@ -80,7 +80,7 @@ def open_model(path: Path, content: bytes) -> Model:
         version, written = fields["version"], checksum.encode()
     except (DecodeError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise StemlineError(f"model {path} is damaged, or was not written by `stemline train`") from error
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise StemlineError(f"model {path} has format {version!r}; this Stemline reads formats 1 to {FORMAT_VERSION}")
     if (
         len(written) != len(BLANK_CHECKSUM)
@@ -95,4 +95,8 @@ def open_model(path: Path, content: bytes) -> Model:
         card = Card.model_validate(fields)
     except ValidationError as error:
         raise StemlineError(f"model {path}: {explain(error)}") from error
-    return open_model(path, seal(graph, card)) if version == 1 else Model(path, content, card, checksum)
+    if version == 1:
+        return open_model(path, seal(graph, card))
+    if version == 2:  # its graph and checksum stay as they are, so recordings and engines still match it
+        card = card.model_copy(update={"version": FORMAT_VERSION, "network": from_format_2(card.network)})
+    return Model(path, content, card, checksum)

@@ -45,7 +45,7 @@ class Canvas:
 
     def findings(self, found: Detections, classes: Sequence[str]) -> None:
         """A stem's line runs from a dot at its butt, through a ring at its grip point, to its base."""
-        for index in reversed(range(len(found))):
+        for index, clearance_mm in reversed(list(enumerate(found.clearances()))):
             self.box(found.xyxy[index], FOUND)
             if found.has_ends[index]:
                 butt, grip, base = np.array([found.butt[index], found.grip[index], found.base[index]]).tolist()
@@ -53,7 +53,8 @@ class Canvas:
                 self._pen.circle(butt, 1.5 * self._line_px, FOUND)
                 self._pen.circle(grip, 2.5 * self._line_px, outline="white", width=self._line_px // 2 + 1)
             left, top = found.xyxy[index, :2]
-            self.caption(left, top, f"{classes[found.class_index[index]]} {found.score[index]:.2f}", FOUND)
+            clear = "" if clearance_mm is None else f", {clearance_mm:.0f} mm clear"
+            self.caption(left, top, f"{classes[found.class_index[index]]} {found.score[index]:.2f}{clear}", FOUND)
 
     def encoded(self, suffix: str) -> bytes:
         return cv2.imencode(suffix, np.asarray(self.image)[..., ::-1])[1].tobytes()

@@ -86,7 +86,7 @@ class Tally:
     wanted: int
 
     @staticmethod
-    def of(outcomes: Sequence[Outcome], name: str | None = None) -> "Tally":
+    def of(outcomes: Sequence[Outcome], name: str | None = None) -> Tally:
         scores = np.concatenate([outcome.found.score for outcome in outcomes])
         order = np.argsort(-scores, kind="stable")
         if name is not None:

@@ -29,7 +29,7 @@ def read_cached(path: Path, key: Key) -> Built | None:
             manifest = json.loads(archive.read("manifest.json"))
             built = Built(archive.read("engine.plan"), archive.read("kernels.cubin"), manifest["precision"])
         changed = [name for name, value in {"version": FORMAT_VERSION, **key}.items() if manifest.get(name) != value]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         log.info("engine %s is missing", path)
     except Exception as error:  # zipfile raises a dozen kinds on a damaged header
         log.warning("engine %s is damaged (%s)", path, error)

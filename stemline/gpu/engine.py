@@ -1,4 +1,4 @@
-"""Builds and runs a TensorRT engine, with the calls that `tensorrt` 10 and 11 and `tensorrt_rtx` share."""
+"""Builds and runs a TensorRT engine, with the calls that `tensorrt` and `tensorrt_rtx` share."""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -16,9 +16,10 @@ static __device__ int ranked_count(const TileCounts& counts) {
 }
 
 // One thread a slot of one head. The lists have room for every slot, so they cannot overflow.
-extern "C" __global__ void decode(int threads, const float* head, int cells, int fields, int stem_classes,
-                                  int first_slot, const float* slot_table, float stretch, float least_objectness,
-                                  float threshold, float* candidates, int* candidate_slots, TileCounts* counts) {
+extern "C" __global__ void decode(int threads, const float* head, int cells, int fields, int classes,
+                                  int stem_classes, int first_slot, const float* slot_table, float stretch,
+                                  float least_objectness, float threshold, float* candidates, int* candidate_slots,
+                                  TileCounts* counts) {
     const int at = thread_number();
     if (at >= threads) return;
     const float* field = head + (size_t)(at / cells) * fields * cells + at % cells;
@@ -30,7 +31,8 @@ extern "C" __global__ void decode(int threads, const float* head, int cells, int
             atomicAdd(&counts[tile].broken, 1);
             return;
         }
-        if (index > FIRST_CLASS && field[index * cells] > field[best * cells]) best = index;
+        if (index > FIRST_CLASS && index < FIRST_CLASS + classes && field[index * cells] > field[best * cells])
+            best = index;
     }
     const float score = sigmoid(field[OBJECTNESS * cells]) * sigmoid(field[best * cells]);
     if (score < threshold) return;
@@ -49,6 +51,9 @@ extern "C" __global__ void decode(int threads, const float* head, int cells, int
         row[GRIP + axis] =
             (row[BUTT + axis] + row[BASE + axis]) / 2 + clip(field[(GRIP_FIELD + axis) * cells], MAX_END) * reach;
     }
+    const bool has_clearance = fields > FIRST_CLASS + classes;
+    row[CLEARANCE] =
+        has_clearance ? fminf(fmaxf(field[(fields - 1) * cells], 0), 1) * (float)MAX_CLEARANCE_MM : nanf("");
     row[SCORE] = score;
     row[CLASS] = best - FIRST_CLASS;
     candidate_slots[place] = slot;
@@ -82,8 +87,6 @@ static __device__ bool same_box(const float* a, const float* b) {
 
 static __device__ bool same_stem(const float* a, const float* b) {
     if (fminf(stem_length(a), stem_length(b)) <= (float)NO_LENGTH) return a[CLASS] == b[CLASS] && same_box(a, b);
-    const float centres_apart = hypotf(a[0] + a[2] - b[0] - b[2], a[1] + a[3] - b[1] - b[3]) / 2;
-    if (fminf(a[SCORE], b[SCORE]) < (float)SURE_SCORE && centres_apart < (float)BLUR_PX) return true;
     const float* longer = stem_length(a) >= stem_length(b) ? a : b;
     const float* shorter = longer == a ? b : a;
     const float length = stem_length(longer);
@@ -136,7 +139,7 @@ extern "C" __global__ void group(int threads, unsigned* same, TileCounts* counts
     counts[tile].first_survivor = atomicAdd(survivors, found);
 }
 
-// One thread a leader writes its group's weighted mean.
+// One thread a leader writes the weighted mean of those in its group that agree with it.
 extern "C" __global__ void merge(int threads, const float* ranked, const unsigned* same, const TileCounts* counts,
                                  const int* leaders, float* survivors) {
     const int at = thread_number(), tile = at / MAX_CANDIDATES, number = at % MAX_CANDIDATES;
@@ -144,15 +147,18 @@ extern "C" __global__ void merge(int threads, const float* ranked, const unsigne
     const float* rows = ranked + tile * MAX_CANDIDATES * COLUMNS;
     const float* leader = rows + leaders[at] * COLUMNS;
     const unsigned* members = same + (tile * MAX_CANDIDATES + leaders[at]) * WORDS;
+    const float length = stem_length(leader), inverse = length > (float)NO_LENGTH ? 1 / length : 0;
+    const float unit_x = (leader[BASE] - leader[BUTT]) * inverse;
+    const float unit_y = (leader[BASE + 1] - leader[BUTT + 1]) * inverse;
     float sums[SCORE] = {}, weights = 0;
     for (int rank = leaders[at]; rank < ranked_count(counts[tile]); ++rank) {
         if (!(members[rank / 32] >> rank % 32 & 1)) continue;
         const float* row = rows + rank * COLUMNS;
         const float weight = fmaxf(row[SCORE] - (float)LEAST_SAY * leader[SCORE], 0);
-        const bool backwards = (row[BASE] - row[BUTT]) * (leader[BASE] - leader[BUTT]) +
-                                   (row[BASE + 1] - row[BUTT + 1]) * (leader[BASE + 1] - leader[BUTT + 1]) < 0;
-        for (int column = 0; column < SCORE; ++column)
-            sums[column] += weight * row[backwards && column >= BUTT && column < GRIP ? column ^ 2 : column];
+        const float aside = (row[GRIP + 1] - leader[GRIP + 1]) * unit_x - (row[GRIP] - leader[GRIP]) * unit_y;
+        const float ahead = (row[BASE] - row[BUTT]) * unit_x + (row[BASE + 1] - row[BUTT + 1]) * unit_y;
+        if (fabsf(aside) > (float)ALIKE_PX || ahead < 0) continue;
+        for (int column = 0; column < SCORE; ++column) sums[column] += weight * row[column];
         weights += weight;
     }
     float* out = survivors + (counts[tile].first_survivor + number) * COLUMNS;

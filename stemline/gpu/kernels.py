@@ -10,7 +10,7 @@ from typing import Any
 from stemline.belt import detections, stem
 from stemline.belt.tiling import PADDING, TILE_PX
 from stemline.detect import card
-from stemline.detect.decode import LEAST_SAY, MAX_CANDIDATES
+from stemline.detect.decode import ALIKE_PX, LEAST_SAY, MAX_CANDIDATES
 from stemline.errors import StemlineError
 
 SOURCES = [Path(__file__).with_name(name) for name in ("pixels.cu", "kernels.cu")]
@@ -19,7 +19,7 @@ ARGUMENTS = {  # after the number of threads, as the `struct` module spells them
     "debayer": "PiiiiiP",
     "scale": "PiiiiiiiiiPiPiPP",
     "cut_tiles": "PP",
-    "decode": "PiiiiPfffPPP",
+    "decode": "PiiiiiPfffPPP",
     "rank_candidates": "PPPP",
     "compare": "PPP",
     "group": "PPPP",
@@ -41,11 +41,12 @@ CONSTANTS = {
     "BUTT": detections.BUTT_BASE.start,
     "BASE": detections.BUTT_BASE.start + 2,
     "GRIP": detections.GRIP.start,
+    "CLEARANCE": detections.CLEARANCE,
+    "MAX_CLEARANCE_MM": detections.MAX_CLEARANCE_MM,
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": stem.APART_PX,
-    "SURE_SCORE": stem.SURE_SCORE,
-    "BLUR_PX": stem.BLUR_PX,
+    "ALIKE_PX": ALIKE_PX,
     "NO_LENGTH": detections.NO_LENGTH,
     "SAME_BOX_IOU": stem.SAME_BOX_IOU,
     "LEAST_SAY": LEAST_SAY,

@@ -63,7 +63,7 @@ class Launcher:
         limits = int(self._slot_table), card.centre_stretch, card.least_objectness, card.score_threshold
         lists = int(self._candidates), int(self._candidate_slots), counts
         for head, cells, first_slot in zip(self.heads, self._cells, FIRST_SLOTS, strict=False):
-            shape = cells, card.fields, card.stem_classes, first_slot
+            shape = cells, card.fields, len(card.classes), card.stem_classes, first_slot
             self._launch("decode", batch * ANCHORS_PER_CELL * cells, int(head), *shape, *limits, *lists)
         self._launch("rank_candidates", batch * SLOTS, *lists, ranked)
         self._launch("compare", batch * MAX_CANDIDATES * WORDS, ranked, counts, same)

@@ -62,7 +62,7 @@ class _Reader:
     def read(self, entries: Sequence[Entry], split: str) -> list[Labelled]:
         with in_order(_decoded_size, entries) as sizes:
             progress = tqdm(entries, f"checking {split}", unit="picture", delay=2, mininterval=1)
-            return list(filter(None, map(self._example, progress, sizes)))
+            return list(filter(None, map(self._example, progress, sizes, strict=True)))
 
 
 def read_folder(root: Path, wanted: Sequence[str], drawn_in: Frame | None = None) -> list[list[Labelled]]:

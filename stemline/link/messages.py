@@ -71,6 +71,7 @@ class Messages:
             "length_mm": pick.length_mm and round(pick.length_mm, 1),
             "grip_along_mm": _mm(pick.grip_along_mm),
             "grip_across_mm": _mm(pick.grip_across_mm),
+            "clearance_mm": pick.clearance_mm,
             "score": round(pick.score, 3),
             "class": classes[pick.class_index],
             "line": int(pick.along_mm / self._cell.pixel.along_mm),

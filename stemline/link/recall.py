@@ -48,7 +48,7 @@ class Recall:
             return _refusal(f"the request is not one frame of at most {MAX_REQUEST_BYTES} bytes")
         try:
             asked = json.loads(request[0])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return _refusal("the request is not JSON")
         if not isinstance(asked, dict) or asked.get("version") != VERSION:
             return _refusal(f"the request is not an object of version {VERSION}")

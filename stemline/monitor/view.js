@@ -68,8 +68,8 @@ function advance(seconds) {
   leftMm += Math.abs(aim - leftMm) > spanMm ? aim - leftMm : speed * seconds + (aim - leftMm) * Math.min(seconds * (speed ? 0.7 : 4), 1);
 }
 
-function drawStem({ box, centre, butt, base, score }, at, unit) {
-  const [x0, y0] = at(box.slice(0, 2)), [x1, y1] = at(box.slice(2)), [x, y] = at(centre);
+function drawStem({ box, butt, base, grip, score, clearance_mm }, at, zoom, unit) {
+  const [x0, y0] = at(box.slice(0, 2)), [x1, y1] = at(box.slice(2)), [x, y] = at(grip);
   const mark = new Path2D();
   mark.rect(x1 - 2 * unit, y0 - 2 * unit, x0 - x1 + 4 * unit, y1 - y0 + 4 * unit);
   const arrow = new Path2D();
@@ -84,12 +84,18 @@ function drawStem({ box, centre, butt, base, score }, at, unit) {
   }
   arrow.moveTo(x + 2 * unit, y);
   arrow.arc(x, y, 2 * unit, 0, 7);
+  if (clearance_mm) {
+    const free = new Path2D();
+    free.arc(x, y, clearance_mm * zoom, 0, 7);
+    Object.assign(pen, { fillStyle: "#19d3f333" }).fill(free);
+  }
   for (const [path, colour, width] of [[mark, "#000a", 3.5], [mark, "#19d3f3", 1.8], [arrow, "#000a", 4], [arrow, "#ff3df2", 2.2]]) {
     Object.assign(pen, { strokeStyle: colour, lineWidth: width * unit }).stroke(path);
   }
   Object.assign(pen, { strokeStyle: "#000", lineWidth: 3 * unit, fillStyle: "#fff", font: `${12 * unit}px sans-serif` });
-  pen.strokeText(score.toFixed(2), x1, y0 - 6 * unit);
-  pen.fillText(score.toFixed(2), x1, y0 - 6 * unit);
+  const caption = score.toFixed(2) + (clearance_mm === null ? "" : `, ${clearance_mm.toFixed(0)} mm clear`);
+  pen.strokeText(caption, x1, y0 - 6 * unit);
+  pen.fillText(caption, x1, y0 - 6 * unit);
 }
 
 function draw(nowMs) {
@@ -114,7 +120,7 @@ function draw(nowMs) {
   }
   pen.fillStyle = "#ff3b3066";
   for (const [from, to] of status?.not_inspected ?? []) pen.fillRect(at([0, to])[0], 0, (to - from) * zoom, height);
-  for (const stem of pieces.flatMap((piece) => piece.stems)) drawStem(stem, at, unit);
+  for (const stem of pieces.flatMap((piece) => piece.stems)) drawStem(stem, at, zoom, unit);
   if (!status) Object.assign(pen, { fillStyle: "#14171ac0" }).fillRect(0, 0, canvas.width, height);
 }
 

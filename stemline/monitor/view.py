@@ -18,6 +18,7 @@ WATCHED_S = 3
 """Rows are kept only for this long after a viewer last asked."""
 KEPT_ROWS, KEPT_BYTES = 24, 256 << 20
 WIDEST_PX = 1024
+STEM_KEYS = ("box", "butt", "base", "grip", "score", "clearance_mm")
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class _Kept:
                 interpolation=cv2.INTER_AREA,
             )
             picture = base64.b64encode(cv2.imencode(".jpg", lines, (cv2.IMWRITE_JPEG_QUALITY, 75))[1].data).decode()
-        parts = (found.xyxy, found.centre, found.butt, found.base, found.score)
-        stems = zip(*(part.round(2).tolist() for part in parts), strict=True)
+        parts = (found.xyxy, found.butt, found.base, found.grip, found.score)
+        stems = zip(*(part.round(2).tolist() for part in parts), found.clearances(), strict=True)
         return {
             "name": self.name,
             "run": self.run,
@@ -50,7 +51,7 @@ class _Kept:
             "to_mm": bottom_px * row.pixel.along_mm,
             "width_mm": strip.width_px * row.pixel.across_mm,
             "jpeg": picture,
-            "stems": [dict(zip(("box", "centre", "butt", "base", "score"), stem, strict=True)) for stem in stems],
+            "stems": [dict(zip(STEM_KEYS, stem, strict=True)) for stem in stems],
         }
 
 

@@ -8,9 +8,12 @@ import cv2
 import numpy as np
 
 from stemline.arrays import Image
+from stemline.belt.detections import MAX_CLEARANCE_MM
 from stemline.settings import SimulatorSettings
-from stemline.simulator.leaf import draw_leaf, draw_scrap
-from stemline.simulator.scene import Placed, Shadow, paint, place, showing
+from stemline.simulator.foreign import draw_crumb, draw_foreign_matter, draw_strip
+from stemline.simulator.leaf import draw_leaf
+from stemline.simulator.scene import Placed, Shadow, clearance_mm, paint, place, showing
+from stemline.simulator.shapes import any_kind
 from stemline.simulator.surface import BELTS_BGR, draw_belt, lamp_profile, photograph
 
 STRETCH_MM = 500
@@ -18,9 +21,10 @@ STRETCH_MM = 500
 REACH_MM = 850
 """No part of a leaf lies further than this from the middle of its stem."""
 EDGE_MM = 75
-SPRITE_MM_PER_PX = 0.75
+SPRITE_MM_PER_PX = 1.0
 LOOP_LINES = 2048
 SENSOR_NOISE = 2.5
+PER_LEAF = {draw_crumb: 1, draw_strip: 0.1, draw_foreign_matter: 0.1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class TrueStem:
     heading_deg: float
     length_mm: float
     visible: float  # the share that no other leaf covers
+    grip_along_mm: float
+    grip_across_mm: float
+    clearance_mm: float
 
 
 class SimulatedBelt:
@@ -64,8 +71,10 @@ class SimulatedBelt:
         rng = np.random.default_rng([self._settings.seed, 2, index])
         sprite_mm = max(self._mm_per_px, SPRITE_MM_PER_PX)
         expected = self._settings.leaves_per_metre * STRETCH_MM / 1000
-        things = [draw_scrap(rng, sprite_mm) for _ in range(rng.poisson(expected))]
-        things += [draw_leaf(rng, "tobacco", sprite_mm) for _ in range(rng.poisson(expected))]
+        things = [
+            draw(rng, sprite_mm) for draw, share in PER_LEAF.items() for _ in range(rng.poisson(share * expected))
+        ]
+        things += [draw_leaf(rng, any_kind(rng), sprite_mm) for _ in range(rng.poisson(expected))]
         width_mm = self._settings.width_px * self._mm_per_px
         edge_mm = min(EDGE_MM, width_mm / 2)
         low, high = (edge_mm, max(index * STRETCH_MM, EDGE_MM)), (width_mm - edge_mm, (index + 1) * STRETCH_MM)
@@ -77,14 +86,22 @@ class SimulatedBelt:
         return [leaf for index in range(first, last + 1) for leaf in self._stretch(index)]
 
     def _truth(self, leaf: Placed) -> TrueStem:
-        low, high, butt, base, _ = leaf.stem_geometry(self._mm_per_px)
+        low, high, butt, base, grip = leaf.stem_geometry(self._mm_per_px)
         across_mm, along_mm = (low + high) / 2 * self._mm_per_px
-        nearby = self._leaves(low[1] * self._mm_per_px, high[1] * self._mm_per_px)
+        nearby = self._leaves(low[1] * self._mm_per_px - MAX_CLEARANCE_MM, high[1] * self._mm_per_px + MAX_CLEARANCE_MM)
         above = nearby[[other is leaf for other in nearby].index(True) + 1 :]
         width, height = np.ceil(high - low).astype(int)
         on_top = paint(np.zeros((height, width, 3), np.uint8), [other.shifted(*-low) for other in above], self._shadow)
         run = (base - butt) * self._mm_per_px
         visible = showing(leaf.shifted(*-low), 0, on_top).mean()
+        grip_across_mm, grip_along_mm = (grip * self._mm_per_px).tolist()
         return TrueStem(
-            float(along_mm), float(across_mm), math.degrees(math.atan2(*run)), math.hypot(*run), float(visible)
+            float(along_mm),
+            float(across_mm),
+            math.degrees(math.atan2(*run)),
+            math.hypot(*run),
+            float(visible),
+            grip_along_mm,
+            grip_across_mm,
+            clearance_mm(leaf, nearby, self._mm_per_px),
         )

@@ -17,8 +17,11 @@ BELTS_BGR = {
 
 
 def any_belt_colour(rng: Generator) -> Floats:
-    if rng.random() < 0.15:
+    if rng.random() < 0.12:
         return rng.uniform(20, 235) + rng.normal(0, 25, 3)
+    if rng.random() < 0.15:  # canvas, or a belt that tobacco has stained
+        blue = rng.uniform(0.4, 0.85)
+        return np.array([blue, blue + (1 - blue) * rng.uniform(0.3, 0.6), 1]) * rng.uniform(140, 235)
     colour: Floats = rng.choice(list(BELTS_BGR.values())) * rng.uniform(0.8, 1.12) + rng.normal(0, 6, 3)
     return colour
 
@@ -38,6 +41,27 @@ def draw_belt(rng: Generator, shape: tuple[int, int], colour: Floats, mm_per_px:
         width = max(1, round(rng.uniform(0.5, 2.8) / mm_per_px))
         cv2.polylines(belt, [points.astype(np.int32)], False, tone, width, cv2.LINE_AA)
     return belt
+
+
+def with_weave(rng: Generator, belt: Image, mm_per_px: float) -> Image:
+    """The threads and creases of cloth."""
+    shape, grain_px, strength = belt.shape[:2], rng.uniform(1.5, 5) / mm_per_px, rng.uniform(0.01, 0.05)
+    shade = 1 + strength * (field(rng, shape, grain_px, 12) + field(rng, shape[::-1], grain_px, 12).T)
+    shade += rng.uniform(0, 0.06) * np.abs(field(rng, shape, rng.uniform(40, 150) / mm_per_px, log_uniform(rng, 1, 5)))
+    return cv2.convertScaleAbs(belt * shade[..., None])
+
+
+def draw_seam(rng: Generator, belt: Image, mm_per_px: float) -> None:
+    """The joint of the belt: a glued line, a zigzag or a row of metal clips."""
+    pitch_px, half_px = rng.uniform(6, 30) / mm_per_px, rng.uniform(5, 40) * (rng.random() < 0.65) / mm_per_px
+    x = np.arange(0, belt.shape[1] + pitch_px, pitch_px)
+    y = rng.uniform(0, len(belt)) + rng.normal(0, 0.15) * x
+    above, below = (np.column_stack([x, y + side * half_px]).astype(np.int32) for side in (-1, 1))
+    lines = [np.where(np.arange(len(x))[:, None] % 2, above, below)]
+    if rng.random() < 0.4:
+        lines = [(above + below) // 2, *np.stack([above, below], 1)]
+    tone = (belt[0, 0] * rng.uniform(0.3, 0.8) if rng.random() < 0.7 else np.full(3, 200.0)).tolist()
+    cv2.polylines(belt, lines, False, tone, max(1, round(rng.uniform(1, 6) / mm_per_px)), cv2.LINE_AA)
 
 
 def draw_fixture(rng: Generator, picture: Image, mm_per_px: float) -> None:

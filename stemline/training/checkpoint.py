@@ -13,14 +13,14 @@ import torch
 from torch.optim import Optimizer
 
 from stemline.atomic import write_atomically
-from stemline.detect.card import ANCHORS_PER_CELL
+from stemline.detect.card import ANCHORS_PER_CELL, Card, from_format_2
 from stemline.detect.migrate import FORMAT_1_FIRST_CLASS, add_grip_rows
 from stemline.errors import StemlineError
 from stemline.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class History:
 
 
 def _widened(state: Any) -> Any:
-    """In format 1, the heads' weights and moments were the only tensors of this length."""
+    """In format 1, the heads' weights were the only tensors of this length."""
     if isinstance(state, dict):
         return {key: _widened(value) for key, value in state.items()}
     if isinstance(state, torch.Tensor) and state.shape[:1] == (ANCHORS_PER_CELL * (FORMAT_1_FIRST_CLASS + 1),):
@@ -42,33 +42,51 @@ def _widened(state: Any) -> Any:
 class Checkpoint:
     path: Path
     run: str  # all that must be the same for a run to go on
+    same_data: Sequence[str] = ()  # the parts of `run` that a checkpoint of an earlier format must share
 
     def save(self, learner: Learner, optimisers: Sequence[Optimizer], history: History) -> None:
         states = [learner.state_dict(), *(optimiser.state_dict() for optimiser in optimisers)]
-        saved = {"version": FORMAT_VERSION, "recipe": self.run, "anchors": learner.card.anchors, "states": states}
+        saved = {"version": FORMAT_VERSION, "recipe": self.run, "card": learner.card.model_dump(), "states": states}
         torch.save(saved | {"history": asdict(history)}, buffer := io.BytesIO())
         write_atomically(self.path, buffer.getvalue())
 
+    def card(self, new: Card) -> Card:
+        """That of the network in the file. `new` is what this run would have if it started now."""
+        saved = self._load()
+        if saved["version"] == FORMAT_VERSION:
+            return Card.model_validate(saved["card"])
+        anchors = saved.get("anchors", new.anchors)
+        return new.model_copy(
+            update={"network": from_format_2(new.network), "anchors": anchors, "has_clearance": False}
+        )
+
     def restore(self, learner: Learner, optimisers: Sequence[Optimizer]) -> History:
+        """Into a learner that was made from `card`."""
+        saved = self._load()
+        weights, *moments = saved["states"]
+        if saved["version"] == FORMAT_VERSION:
+            learner.load_state_dict(weights)
+            for optimiser, state in zip(optimisers, moments, strict=True):
+                optimiser.load_state_dict(state)
+        else:  # the heads that only training uses have changed, so they and the optimisers start again
+            own = {key.removeprefix("network."): value for key, value in weights.items() if key.startswith("network.")}
+            learner.network.load_state_dict(_widened(own) if saved["version"] == 1 else own)
+        # Format 1 holds no anchors, so half its steps are taken again, to fit today's.
+        history = History([math.nan] * (saved["step"] // 2)) if saved["version"] == 1 else History(**saved["history"])
+        log.info("resuming from step %d of %s", len(history.losses), self.path)
+        return history
+
+    def _load(self) -> Any:
         try:
             saved = torch.load(self.path, "cpu", weights_only=True)
             version, run = saved["version"], saved["recipe"]
         except (RuntimeError, UnpicklingError, EOFError, OSError, LookupError, TypeError, ValueError) as error:
             raise StemlineError(f"checkpoint {self.path} is damaged; delete it to start afresh") from error
-        if version == 1:
-            saved["states"] = [_widened(state) for state in saved["states"]]
-            # It holds no anchors, so half its steps are taken again, to fit today's.
-            saved |= {"anchors": learner.card.anchors, "history": {"losses": [math.nan] * (saved["step"] // 2)}}
-        elif version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise StemlineError(f"checkpoint {self.path} has format {version!r}, from a later Stemline")
-        if run != self.run:
+        # An earlier release had another bundled model and other numbers of steps, so only its data must match.
+        if not (run == self.run if version == FORMAT_VERSION else all(part in run for part in self.same_data)):
             raise StemlineError(
                 f"checkpoint {self.path} is from another run ({run}) than this ({self.run}); repeat that or delete it"
             )
-        learner.card = learner.card.model_copy(update={"anchors": saved["anchors"]})
-        learner.load_state_dict(saved["states"][0])
-        for optimiser, state in zip(optimisers, saved["states"][1:], strict=True):
-            optimiser.load_state_dict(state)
-        history = History(**saved["history"])
-        log.info("resuming from step %d of %s", len(history.losses), self.path)
-        return history
+        return saved

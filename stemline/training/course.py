@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 from tqdm import tqdm
@@ -17,9 +17,9 @@ from stemline.belt.tiling import OVERLAP_PX, TILE_PX
 from stemline.detect.model import Model
 from stemline.errors import StemlineError
 from stemline.labels.labelled import Labelled
-from stemline.training.crops import View, at_model_scale, cropped_samples
+from stemline.training.crops import PictureLabels, View, at_model_scale, cropped_samples
 from stemline.training.drawn import MM_PER_PX, drawn_samples
-from stemline.training.sample import CLEAR, HIDDEN, Sample, Supply
+from stemline.training.sample import CLEAR, HIDDEN, OPTIONAL, Sample, Supply
 from stemline.training.teacher import complete_points
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ MAX_CLASSES = 200
 LEAST_BOX_PX = 3
 STEM_SHARE = 0.2
 """A class is a kind of stem if the labels or the teacher give ends to this share of its boxes."""
-DIFFICULT_VISIBLE = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Course:
     validation: Sequence[Labelled]
 
 
-def _box_sizes(samples: Sequence[Sample]) -> Floats:
+def _box_sizes(samples: Sequence[Sample | PictureLabels]) -> Floats:
     return np.concatenate([np.ptp(sample.points[sample.visible >= CLEAR, :2], 1) for sample in samples])
 
 
@@ -59,7 +58,7 @@ def _as_labelled(sample: Sample, name: str) -> Labelled:
 
 def drawn_course(steps: int, seed: int) -> Course:
     count = int(np.clip(steps // 10, 30, 1500))
-    held_out = islice(drawn_samples(TILE_PX, seed, steps + 1, uses_per_scene=1), count)
+    held_out = islice(drawn_samples(TILE_PX, seed, steps + 1, crops_per_scene=2), count)
     samples = list(tqdm(held_out, "drawing validation tiles", count, unit="tile", mininterval=5))
     validation = [_as_labelled(sample, f"tile {index}") for index, sample in enumerate(samples)]
     sizes_px, few = _box_sizes(samples), samples[:LOSS_SAMPLES]
@@ -85,7 +84,13 @@ def _sort_classes(names: Sequence[str], points: Floats) -> tuple[list[str], list
 
 
 def labelled_course(
-    title: str, train: list[Labelled], val: list[Labelled], view: View, teacher: Model, mm_per_px: float, scratch: Path
+    title: str,
+    train: list[Labelled],
+    val: list[Labelled],
+    view: View,
+    teacher: Model,
+    mm_per_px: float,
+    scratch: IO[bytes],
 ) -> Course:
     examples, digest = train + val, hashlib.sha256()
     names = [name for example in examples for name in example.classes]
@@ -107,12 +112,12 @@ def labelled_course(
         )
     points = complete_points(teacher, pictures, points, usual_px)
     stems, others = _sort_classes(names, np.concatenate(points))
-    classes, wholes = (*stems, *others), []
-    for example, picture, own in zip(examples, pictures, points, strict=True):
+    classes, labels = (*stems, *others), []
+    for index, (example, own) in enumerate(zip(examples, points, strict=True)):
         indices = np.array([classes.index(name) for name in example.classes], np.int64)
         own[indices >= len(stems), 2:] = np.nan
-        wholes.append(Sample(picture, own, np.where(example.difficult, DIFFICULT_VISIBLE, 1), indices))
-    sizes_px = _box_sizes(wholes[: len(train)])
+        labels.append(PictureLabels(index, own, np.where(example.difficult, OPTIONAL, 1), indices))
+    sizes_px = _box_sizes(labels[: len(train)])
     if (too_long := (sizes_px.max(1) > OVERLAP_PX).mean()) > 0.05:
         log.warning(
             "%.0f%% of the boxes are longer than the %d px by which tiles overlap, so on a belt they may be cut;"
@@ -120,6 +125,6 @@ def labelled_course(
             100 * too_long,
             OVERLAP_PX,
         )
-    supply = partial(cropped_samples, wholes[: len(train)], view)
-    few = list(islice(cropped_samples(wholes[len(train) :], view, TILE_PX), min(LOSS_SAMPLES, 8 * len(val))))
+    supply = partial(cropped_samples, pictures, labels[: len(train)], view)
+    few = list(islice(cropped_samples(pictures, labels[len(train) :], view, TILE_PX), min(LOSS_SAMPLES, 8 * len(val))))
     return Course(title, digest.hexdigest()[:12], classes, len(stems), mm_per_px, supply, sizes_px, few, val)

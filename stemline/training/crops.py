@@ -1,10 +1,11 @@
 """Training pictures cut from labelled ones."""
 
-import tempfile
+import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
+from typing import IO
 
 import cv2
 import numpy as np
@@ -25,19 +26,44 @@ NEAR_AN_OBJECT = 0.6
 View = Callable[[Generator, Sample, int], Sample]
 
 
-def at_model_scale(examples: Sequence[Labelled], mm_per_px: float, scratch: Path) -> list[Image]:
-    """Decoded once, into a nameless file in `scratch`, so that they need not fit in memory."""
+class PictureFile(Sequence[Image]):
+    """BGR pictures of these widths and heights, end to end in one file. A loader process is sent only its path."""
+
+    def __init__(self, path: Path, sizes: Sequence[tuple[int, int]]) -> None:
+        self._path, self.sizes = path, sizes
+        self._starts = [0, *accumulate(3 * width * height for width, height in sizes)]
+        self._pixels = np.asarray(np.memmap(path, np.uint8, "r"))
+
+    def __reduce__(self) -> tuple[type[PictureFile], tuple[object, ...]]:
+        return PictureFile, (self._path, self.sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Image:  # type: ignore[override]
+        width, height = self.sizes[index]
+        return self._pixels[self._starts[index] : self._starts[index + 1]].reshape(height, width, 3)
+
+
+@dataclass(frozen=True)
+class PictureLabels:
+    """The answers for one picture of a `PictureFile`, as in a `Sample`."""
+
+    index: int
+    points: Floats
+    visible: Floats
+    classes: Floats
+
+
+def at_model_scale(examples: Sequence[Labelled], mm_per_px: float, scratch: IO[bytes]) -> PictureFile:
+    """Decoded once, into `scratch`, so that they need not fit in memory. It must stay open while they are used."""
     sizes = [scaled_size(example.size_px, example.pixel, mm_per_px) for example in examples]
-    with (
-        tempfile.TemporaryFile(dir=scratch) as file,
-        in_order(lambda index: resized(examples[index].load(), sizes[index]), range(len(sizes))) as pictures,
-    ):
+    with in_order(lambda index: resized(examples[index].load(), sizes[index]), range(len(sizes))) as pictures:
         for picture in tqdm(pictures, "scaling", len(sizes), unit="picture", delay=2, mininterval=2):
-            file.write(picture.result().tobytes())
-        file.flush()
-        pixels = np.asarray(np.memmap(file, np.uint8, "r"))
-    spans = pairwise(np.cumsum([0, *(3 * width * height for width, height in sizes)]))
-    return [pixels[start:end].reshape(*size[::-1], 3) for (start, end), size in zip(spans, sizes, strict=True)]
+            scratch.write(picture.result().tobytes())
+    scratch.flush()
+    # The file has no name, so that nothing is left behind after a crash. Other processes open it through /proc.
+    return PictureFile(Path(f"/proc/{os.getpid()}/fd/{scratch.fileno()}"), sizes)
 
 
 def _window(rng: Generator, whole: Sample, side_px: int, zoom: Floats) -> Sample:
@@ -75,9 +101,12 @@ def paper_view(rng: Generator, whole: Sample, side_px: int) -> Sample:
     return replace(sample, picture=picture, points=points)
 
 
-def cropped_samples(wholes: Sequence[Sample], view: View, side_px: int, *seed: int) -> Iterator[Sample]:
+def cropped_samples(
+    pictures: PictureFile, labels: Sequence[PictureLabels], view: View, side_px: int, *seed: int
+) -> Iterator[Sample]:
     """Each picture is shown in proportion to its area."""
     rng = np.random.default_rng([side_px, *seed])
+    wholes = [Sample(pictures[each.index], each.points, each.visible, each.classes) for each in labels]
     areas = np.array([whole.picture.size for whole in wholes])
     deck = np.repeat(np.arange(len(wholes)), np.ceil(areas / np.median(areas) - 0.5).clip(1).astype(int))
     while True:

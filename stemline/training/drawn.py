@@ -1,93 +1,175 @@
-"""Training pictures from the simulator: crowded crops of many leaves, belts, lights and lenses."""
+"""Training pictures from the simulator: crops of scenes with many leaves, belts, lights and lenses."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from stemline.arrays import Floats, Image
+from stemline.arrays import Floats, Image, Mask
 from stemline.belt.tiling import PADDING
-from stemline.simulator.leaf import Leaf, draw_leaf, draw_scrap
-from stemline.simulator.scene import Placed, Shadow, paint, place, showing
-from stemline.simulator.shapes import Kind
-from stemline.simulator.surface import any_belt_colour, draw_belt, draw_fixture
-from stemline.training.sample import MAP_STRIDE, Sample, relight, turn
+from stemline.simulator.foreign import draw_crumb, draw_foreign_matter, draw_stain, draw_strip
+from stemline.simulator.leaf import draw_leaf
+from stemline.simulator.scene import NO_SHADOW, Placed, Shadow, clearance_mm, paint, place, showing
+from stemline.simulator.shapes import any_kind
+from stemline.simulator.sprite import Sprite
+from stemline.simulator.surface import any_belt_colour, draw_belt, draw_fixture, draw_seam, with_weave
+from stemline.training.sample import CLEAR, MAP_CHANNELS, MAP_STRIDE, OPTIONAL, Sample, relight, turn
 
-MM_PER_PX = 1.5
-KIND_SHARES: dict[Kind, float] = {
-    "tobacco": 0.23, "oval": 0.12, "heart": 0.18, "round": 0.09, "kite": 0.09, "lance": 0.19, "lobed": 0.1,
-}  # fmt: skip
-STOCK_LEAVES = 1500
-RECENT_SCENES = 2000
-USES_PER_SCENE = 3
-"""Laying out a scene costs a third of learning from it, so each is shown again, turned and relit."""
+MM_PER_PX, DRAWING_MM_PER_PX = 1.5, 1.0
+"""Things are drawn fine and then shrunk, as a camera's picture is."""
+SCENE_PX = 704
+STOCK_SIZE, RECENT_SCENES = 1200, 200
+CROPS_PER_SCENE = 14
+"""A scene takes longer to draw than to learn from, so each gives many crops, turned and relit."""
 
-
-def _any_leaf(rng: Generator) -> Leaf:
-    """Drawn fine and then shrunk, as a camera's picture is."""
-    kind = list(KIND_SHARES)[rng.choice(len(KIND_SHARES), p=list(KIND_SHARES.values()))]
-    leaf = draw_leaf(rng, kind, MM_PER_PX / 2)
-    small = cv2.resize(leaf.bgra, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return Leaf(small, MM_PER_PX, leaf.stem_outline / 2 - 0.25, leaf.stem_axis / 2 - 0.25)
+type Drawer = Callable[[Generator, float], Sprite]
+OTHERS_PER_SCENE: dict[Drawer, float] = {draw_foreign_matter: 4, draw_strip: 2, draw_stain: 2, draw_crumb: 4}
 
 
-def _tip(leaf: Leaf) -> Floats:
-    last_row = np.flatnonzero(leaf.bgra[..., 3].any(1))[-1]
-    return np.array([leaf.bgra[last_row, :, 3].argmax(), last_row])
+@dataclass(frozen=True)
+class _Scene:
+    picture: Image
+    maps: Image
+    points: Floats
+    axes: Floats  # (stems, points, 2)
+    uncovered: Mask  # for each point of those axes
+    clearance_mm: Floats
 
 
-def _lay_out(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> list[Placed]:
-    """Some leaves lie with the stem in view, others with only a margin, or a tip that could pass for a stem."""
-    spots = [*rng.uniform(10, side_px - 10, (rng.integers(1, 6), 2))]
-    spots += [*rng.uniform(-200, side_px + 200, (rng.integers(0, 3), 2))]
-    if rng.random() < 0.3:
-        spots.append(spots[0] + rng.normal(0, 14, 2))
-    leaves = [place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.08)) for spot in spots]
-    for spot in rng.uniform(0, side_px, (rng.integers(1, 4), 2)):
-        placed = place(rng, stock[rng.integers(len(stock))], spot, MM_PER_PX, rng.uniform(0.85, 1.2))
-        leaves.append(placed.shifted(*(spot - placed.apply(_tip(placed.leaf)))))
-    for spot in rng.uniform(0, side_px, (rng.poisson(0.7), 2)):
-        leaves.append(place(rng, scraps[rng.integers(len(scraps))], spot, MM_PER_PX))
-    # Big leaves tend to go beneath, which gives many stems that lie on a blade.
-    return sorted(leaves, key=lambda placed: -np.log(placed.leaf.bgra.size) + rng.normal(0, 1.2))
+class _Stock:
+    """Sprites that many scenes share. It grows from a few, and then the newest replace the oldest."""
+
+    def __init__(self, rng: Generator) -> None:
+        self._rng = rng
+        self._leaves: deque[tuple[Sprite, Floats]] = deque(maxlen=STOCK_SIZE)
+        self._others = {draw: deque[Sprite](maxlen=STOCK_SIZE // 3) for draw in OTHERS_PER_SCENE}
+        for _ in range(8):
+            self.renew()
+
+    def renew(self) -> None:
+        for _ in range(2):
+            leaf = draw_leaf(self._rng, any_kind(self._rng), DRAWING_MM_PER_PX).scaled(MM_PER_PX)
+            *colour, cover = cv2.mean(leaf.bgra)
+            self._leaves.append((leaf, np.divide(colour, cover)))
+        for draw, sprites in self._others.items():
+            if not sprites or self._rng.random() < OTHERS_PER_SCENE[draw] / 8:
+                sprites.append(draw(self._rng, DRAWING_MM_PER_PX).scaled(MM_PER_PX))
+
+    def leaves(self, count: int) -> list[Sprite]:
+        """Often of one grade, so that a stem hardly stands out from the blade beneath it."""
+        leaves, colours = zip(*self._leaves, strict=True)
+        alike = np.abs(np.array(colours) - colours[self._rng.integers(len(leaves))]).sum(1).argsort()
+        choice = alike[: len(alike) // 8] if self._rng.random() < 0.3 else alike
+        return [leaves[index] for index in self._rng.choice(choice, count)]
+
+    def scattered(self, draw: Drawer) -> list[Placed]:
+        rng, sprites = self._rng, self._others[draw]
+        spots = rng.uniform(0, SCENE_PX, (int(rng.exponential(OTHERS_PER_SCENE[draw])), 2))
+        return [place(rng, sprites[rng.integers(len(sprites))], spot, MM_PER_PX) for spot in spots]
 
 
-def _scene(rng: Generator, side_px: int, stock: list[Leaf], scraps: list[Leaf]) -> Sample:
-    picture = draw_belt(rng, (side_px, side_px), any_belt_colour(rng), MM_PER_PX, rng.random())
-    leaves = _lay_out(rng, side_px, stock, scraps)
+def _beside(rng: Generator, leaf: Sprite, other: Placed) -> Placed:
+    """With its stem near the other's and nearly parallel, pointing either way."""
+    butt, base = other.stem_axis[[0, -1]] @ (1, 1j)
+    ahead = (base - butt) / abs(base - butt)
+    spot = (butt + base) / 2 + ahead * complex(rng.normal(0, 16), rng.choice((-1, 1)) * rng.triangular(8, 12, 28))
+    angle = np.angle(ahead) - np.pi / 2 + rng.normal(0, 0.2) + np.pi * (rng.random() < 0.6)
+    return place(rng, leaf, np.array([spot.real, spot.imag]), MM_PER_PX, turn=angle)
+
+
+def _lay_leaves(rng: Generator, stock: _Stock) -> list[Placed]:
+    leaves: list[Placed] = []
+    for leaf in stock.leaves(round(rng.triangular(4, 26, 42))):
+        if leaves and rng.random() < 0.12:
+            leaves.append(_beside(rng, leaf, leaves[-1]))
+        else:
+            leaves.append(place(rng, leaf, rng.uniform(-30, SCENE_PX + 30, 2), MM_PER_PX, rng.uniform(0.8, 1.1)))
+    return leaves
+
+
+def _ground(rng: Generator, stock: _Stock) -> Image:
+    picture = draw_belt(rng, (SCENE_PX, SCENE_PX), any_belt_colour(rng), MM_PER_PX, rng.random())
+    if rng.random() < 0.25:
+        picture = with_weave(rng, picture, MM_PER_PX)
+    if rng.random() < 0.2:
+        draw_seam(rng, picture, MM_PER_PX)
     if rng.random() < 0.2:
         draw_fixture(rng, picture, MM_PER_PX)
-        leaves = leaves[-rng.integers(1, len(leaves) + 1) :]  # or they would hide it
-    x, y = (rng.integers(-2, 3, 2) * (rng.random() < 0.4)).tolist()
-    on_top = paint(picture, leaves, Shadow(rng.triangular(0, 0.55, 0.8), rng.uniform(0.8, 2.6), (x, y)))
-    if rng.random() < 0.06:
-        edge = rng.integers(side_px // 2, side_px)
-        picture[edge:], on_top[edge:] = PADDING, len(leaves) + 1
-    stems = np.zeros_like(on_top)
-    points, visible = [], []
-    for number, placed in enumerate(leaves, 1):
-        if placed.has_stem and (share := showing(placed, number, on_top).mean()) > 0:
-            points.append(placed.stem_geometry(MM_PER_PX).clip(0, side_px))
-            visible.append(share)
-            cv2.polylines(stems, [placed.apply(placed.leaf.stem_axis).round().astype(np.int32)], False, number, 3)
+    paint(picture, stock.scattered(draw_stain), NO_SHADOW)
+    return picture
+
+
+def _maps(things: Sequence[Placed], on_top: Image, layers: Image) -> Image:
+    """As `Sample.maps` describes them."""
+    stems, tips = np.zeros_like(on_top), np.zeros_like(on_top)
+    butts, runs = np.zeros((2, len(things) + 1), np.complex64)
+    for number, placed in enumerate(things, 1):
+        if placed.has_stem:
+            butts[number], tip = np.vstack([placed.stem_axis[0], placed.apply(placed.sprite.tip)]) @ (1, 1j)
+            runs[number] = tip - butts[number]
+            cv2.polylines(stems, [placed.stem_axis.round().astype(np.int32)], False, number, 3)
+            cv2.circle(tips, (round(tip.real), round(tip.imag)), 6, number, -1)
     edges = cv2.morphologyEx(on_top, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    maps: Image = np.dstack([(stems >= on_top) & (stems > 0), edges > 0]).astype(np.uint8) * 255
-    maps = cv2.resize(maps, None, fx=1 / MAP_STRIDE, fy=1 / MAP_STRIDE, interpolation=cv2.INTER_AREA)
-    geometry = np.array(points, np.float32).reshape(-1, 5, 2)
-    return Sample(picture, geometry, np.array(visible, np.float32), np.zeros(len(visible), np.int64), maps)
+    flags = [(stems >= on_top) & (stems > 0), edges > 0, (tips >= on_top) & (tips > 0), layers > 1]
+    fine = cv2.merge([flag.view(np.uint8) * np.uint8(255) for flag in flags])
+    outlines = cv2.resize(fine, None, fx=1 / MAP_STRIDE, fy=1 / MAP_STRIDE, interpolation=cv2.INTER_AREA)
+    owner = on_top[MAP_STRIDE // 2 :: MAP_STRIDE, MAP_STRIDE // 2 :: MAP_STRIDE]
+    y, x = np.indices(owner.shape, np.float32) * MAP_STRIDE
+    run, is_leaf = runs[owner], runs[owner] != 0
+    along = ((x + 1j * y - butts[owner]) / np.where(is_leaf, run, 1)).real.clip(0, 1)
+    heading = np.sign(run)
+    lie = np.dstack([is_leaf, along, (heading.real + 1) / 2, (heading.imag + 1) / 2])
+    return np.dstack([outlines, (lie * 255).round().astype(np.uint8)])
 
 
-def drawn_samples(side_px: int, *seed: int, uses_per_scene: int = USES_PER_SCENE) -> Iterator[Sample]:
-    """From a stock of leaves that grows from a few and is then renewed leaf by leaf."""
+def _scene(rng: Generator, stock: _Stock) -> _Scene:
+    picture = _ground(rng, stock)
+    things = [*_lay_leaves(rng, stock), *stock.scattered(draw_strip), *stock.scattered(draw_foreign_matter)]
+    # Big things tend to go beneath, which gives many stems that lie on a blade.
+    things.sort(key=lambda placed: -np.log(placed.sprite.bgra.size) + rng.normal(0, 2))
+    things = [*stock.scattered(draw_crumb), *things]
+    x, y = (rng.integers(-2, 3, 2) * (rng.random() < 0.3)).tolist()
+    shadow = Shadow(rng.triangular(0, 0.55, 0.8), rng.uniform(0.8, 2.6), (x, y))
+    on_top = paint(picture, things, shadow, layers := np.zeros(picture.shape[:2], np.uint8))
+    leaves = {number: placed for number, placed in enumerate(things, 1) if placed.has_stem}
+    return _Scene(
+        picture,
+        _maps(things, on_top, layers),
+        np.array([leaf.stem_geometry(MM_PER_PX) for leaf in leaves.values()], np.float32),
+        np.array([leaf.stem_axis for leaf in leaves.values()]),
+        np.array([showing(leaf, number, on_top) for number, leaf in leaves.items()]),
+        np.array([clearance_mm(leaf, things, MM_PER_PX) for leaf in leaves.values()], np.float32),
+    )
+
+
+def _crop(rng: Generator, scene: _Scene, side_px: int) -> Sample:
+    """Of three crops, the one with most stems. Some are cut short and filled with grey, as the end of a belt is."""
+    corners = rng.integers(0, (SCENE_PX - side_px) // MAP_STRIDE + 1, (3, 2))
+    butts = scene.axes[scene.uncovered.mean(1) >= CLEAR, 0] - corners[:, None] * MAP_STRIDE
+    x, y = corner = corners[((butts > 0) & (butts < side_px)).all(2).sum(1).argmax()]
+    cells = side_px // MAP_STRIDE
+    rows = rng.integers(cells // 2, cells) if rng.random() < 0.08 else cells
+    size, corner = np.array([cells, rows]) * MAP_STRIDE, corner * MAP_STRIDE
+    picture, maps = np.full((side_px, side_px, 3), PADDING, np.uint8), np.zeros((cells, cells, MAP_CHANNELS), np.uint8)
+    picture[: size[1]] = scene.picture[corner[1] : corner[1] + size[1], corner[0] : corner[0] + side_px]
+    maps[:rows] = scene.maps[y : y + rows, x : x + cells]
+    shows = scene.uncovered & ((scene.axes >= corner) & (scene.axes < corner + size)).all(2)
+    visible = np.minimum(shows.mean(1), np.where(shows[:, 1], 1, OPTIONAL)).astype(np.float32)  # the butt must show
+    kept = visible > 0
+    points = (scene.points[kept] - corner).clip(0, size).astype(np.float32)
+    return Sample(picture, points, visible[kept], np.zeros(kept.sum(), np.int64), maps, scene.clearance_mm[kept])
+
+
+def drawn_samples(side_px: int, *seed: int, crops_per_scene: int = CROPS_PER_SCENE) -> Iterator[Sample]:
     rng = np.random.default_rng([side_px, *seed])
-    stock, scraps = [_any_leaf(rng) for _ in range(10)], [draw_scrap(rng, MM_PER_PX) for _ in range(100)]
-    recent: list[Sample] = []
+    stock, recent = _Stock(rng), deque[_Scene](maxlen=RECENT_SCENES)
     while True:
-        if rng.random() < (0.3 if len(stock) < STOCK_LEAVES else 0.025):
-            stock = [*stock, _any_leaf(rng)][-STOCK_LEAVES:]
-        recent = [*recent, _scene(rng, side_px, stock, scraps)][-RECENT_SCENES:]
-        for index in (-1, *rng.integers(len(recent), size=uses_per_scene - 1)):
-            turned = turn(rng, recent[index])
+        if len(recent) < RECENT_SCENES or rng.random() < 0.5:
+            stock.renew()
+        recent.append(_scene(rng, stock))
+        for index in (-1, *rng.integers(len(recent), size=crops_per_scene - 1)):
+            turned = turn(rng, _crop(rng, recent[index], side_px))
             yield replace(turned, picture=relight(rng, turned.picture))

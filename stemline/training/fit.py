@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
+import cv2
 import numpy as np
 import torch
 from torch import nn
@@ -41,8 +42,9 @@ class Batches(IterableDataset[list[Sample]]):
             yield list(islice(stream(side_px), count))
 
 
-def _end_quietly(_loader: int) -> None:
+def _start_loader(_loader: int) -> None:
     """A shutdown signals the loaders too, and torch would report their death in the middle of the last checkpoint."""
+    cv2.setNumThreads(1)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: os._exit(0))
 
@@ -77,9 +79,12 @@ def fit(
     optimisers = recipe.optimisers(learner)
     history = checkpoint.restore(learner, optimisers) if checkpoint.path.exists() else History()
     losses, first, saved_s = history.losses, len(history.losses), time.monotonic()
-    loaders = min(torch.get_num_threads() - 1, MAX_LOADERS if device.type == "cuda" else 2)
+    threads = torch.get_num_threads()
+    loaders = min(threads // 2, MAX_LOADERS if device.type == "cuda" else 2)
+    if device.type == "cpu":  # a thread that shares its core with a loader holds up all the others
+        torch.set_num_threads(threads - loaders)
     steps = Batches(supply, recipe, seed, first)
-    batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_end_quietly)
+    batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_start_loader)
     between = max(recipe.steps // VALIDATIONS, 10)
     try:
         with tqdm(batches, f"training on {device}", recipe.steps, initial=first, unit="step", mininterval=5) as bar:
@@ -100,6 +105,8 @@ def fit(
             checkpoint.save(learner, optimisers, history)
         log.info("stopped after step %d of %d; the same command goes on from there", len(losses), recipe.steps)
         raise
+    finally:
+        torch.set_num_threads(threads)
     checkpoint.save(learner, optimisers, history)
     learner.cpu().eval()
     return history

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 EPOCHS = 100
 FOLDER_STEPS = (1500, 12000)
 """The default recipe keeps its epochs within these, which two cores manage in under an hour."""
-SIMULATOR_STEPS = 18000
+SIMULATOR_STEPS = 40000
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _starting_model(job: Job) -> Model | None:
     if start == "scratch":
         return None
     model = load_model(None if start == "bundled" else Path(start))
-    if job.network not in (None, model.card.network):
+    if job.network not in (None, model.card.network.removesuffix("-v1")):
         raise StemlineError(f"--start {start} holds the `{model.card.network}` network, not `{job.network}`")
     return model
 
@@ -82,7 +82,7 @@ def _recipe(job: Job, epoch_px: int, fine_tuning: bool) -> Recipe:
     return PaperRecipe(steps, math.ceil(per_epoch)) if job.recipe == "paper" else DefaultRecipe(steps, fine_tuning)
 
 
-def _prepare(job: Job, start: Model | None) -> tuple[Course, Recipe]:
+def _prepare(job: Job, start: Model | None, scratch: IO[bytes]) -> tuple[Course, Recipe]:
     if job.folder is None:
         if job.pixel or job.model_mm_per_px:
             raise StemlineError(f"the simulator draws at {MM_PER_PX} mm/px; a scale is for a folder of pictures")
@@ -109,7 +109,7 @@ def _prepare(job: Job, start: Model | None) -> tuple[Course, Recipe]:
         f"{len(train)} pictures in {job.folder.resolve().name}",
         paper_view if job.recipe == "paper" else varied_view,
     )
-    course = labelled_course(title, train, val, view, teacher, mm_per_px, job.out.parent)
+    course = labelled_course(title, train, val, view, teacher, mm_per_px, scratch)
     return course, _recipe(job, epoch_px, bool(start))
 
 
@@ -126,6 +126,7 @@ def _card(job: Job, course: Course, recipe: Recipe, start: Model | None) -> Card
         mm_per_px=course.mm_per_px,
         score_threshold=FAINT_SCORE,
         trained_on=", ".join(story),
+        has_clearance=job.folder is None,
     )
 
 
@@ -148,19 +149,25 @@ def _finish(out: Path, learner: Learner, course: Course, history: History) -> No
     write_trial_pictures(folder, faint, real, threshold)
 
 
+def _checkpoint(job: Job, course: Course, card: Card, start: Model | None) -> Checkpoint:
+    network = "" if card.network.startswith("small") else card.network
+    marks = [card.trained_on, course.fingerprint, start.checksum[:12] if start else "", network]
+    path = job.out.with_name(f"{job.out.name}.checkpoint")
+    same_data = (course.title, course.fingerprint, f"seed {job.seed}", network)
+    return Checkpoint(path, ", ".join(filter(None, marks)), same_data)
+
+
 def train(job: Job) -> None:
     if job.out.is_dir() or not job.out.parent.is_dir():
         raise StemlineError(f"--out {job.out} must name a file in a folder that exists")
-    tempfile.TemporaryFile(dir=job.out.parent).close()  # fails now, rather than after the training
-    start = _starting_model(job)
-    course, recipe = _prepare(job, start)
-    torch.manual_seed(job.seed)
-    learner = Learner(card := _card(job, course, recipe, start))
-    if start:
-        start_from(start, learner.network, card, pictures_of(course.loss_samples[:16]))
-    marks = [card.trained_on, course.fingerprint, start.checksum[:12] if start else ""]
-    marks += [card.network] * (card.network != "small")
-    checkpoint = Checkpoint(job.out.with_name(f"{job.out.name}.checkpoint"), ", ".join(filter(None, marks)))
-    history = fit(learner, recipe, course.supply, course.loss_samples, job.seed, checkpoint)
+    with tempfile.TemporaryFile(dir=job.out.parent) as scratch:  # a folder that cannot be written fails at once
+        start = _starting_model(job)
+        course, recipe = _prepare(job, start, scratch)
+        torch.manual_seed(job.seed)
+        checkpoint = _checkpoint(job, course, card := _card(job, course, recipe, start), start)
+        learner = Learner(checkpoint.card(card) if checkpoint.path.exists() else card)
+        if start and not checkpoint.path.exists():
+            start_from(start, learner.network, card, pictures_of(course.loss_samples[:16]))
+        history = fit(learner, recipe, course.supply, course.loss_samples, job.seed, checkpoint)
     _finish(job.out, learner, course, history)
     checkpoint.path.unlink()

@@ -10,40 +10,65 @@ from torch.nn import functional
 from stemline.detect.card import STRIDES, Card
 from stemline.training.loss import Targets, detection_loss
 from stemline.training.network import Network
-from stemline.training.sample import MAP_STRIDE, Sample
+from stemline.training.sample import IS_LEAF, LIE, MAP_STRIDE, OUTLINES, Sample
+
+OUTLINE_WEIGHTS = (60.0, 12.0, 60.0, 10.0)
 
 
 def pictures_of(samples: Sequence[Sample]) -> Tensor:
     return torch.from_numpy(np.stack([sample.picture for sample in samples]))
 
 
-class Learner(nn.Module):
-    """The network, and a head that outlines the stems and leaves of drawn pictures.
+def _has_bfloat16(device: torch.device) -> bool:
+    """Only on a CPU, where it makes a step a third faster."""
+    abilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
-    Those outlines teach the early layers from every pixel rather than from a few boxes.
+
+def _quiet_head(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
+    """It starts with no effect, or it would shake a network that is already trained."""
+    head = nn.Conv2d(inputs, outputs, 1)
+    nn.init.zeros_(head.weight)
+    nn.init.constant_(head.get_parameter("bias"), bias)
+    return head
+
+
+def _map_loss(outlines: Tensor, lie: Tensor, maps: Tensor) -> Tensor:
+    weights = torch.tensor(OUTLINE_WEIGHTS, device=maps.device)[:, None, None]
+    outline_loss = functional.binary_cross_entropy_with_logits(outlines, maps[:, OUTLINES] / 255, weights)
+    is_leaf, coarser = maps[:, IS_LEAF, None] / 255, STRIDES[1] // MAP_STRIDE
+    cover = functional.avg_pool2d(is_leaf, coarser)
+    true_lie = functional.avg_pool2d((maps[:, LIE] / 127.5 - 1) * is_leaf, coarser) / cover.clamp(1e-3)
+    weight = cover.sqrt()  # so that narrow leaves count nearly as much as broad ones
+    misses = functional.smooth_l1_loss(lie, true_lie, reduction="none", beta=0.3)
+    return outline_loss + (misses * weight).sum() / weight.sum().clamp(1)
+
+
+class Learner(nn.Module):
+    """The network, and two heads that learn the maps of drawn pictures.
+
+    Outlines teach the early layers from every pixel rather than from a few boxes. The direction of each leaf
+    teaches the later layers to read the whole leaf, which is what tells its butt from its tip.
     """
 
     def __init__(self, card: Card) -> None:
         super().__init__()
         self.card = card
         self.network = Network(card)
-        finer = STRIDES[0] // MAP_STRIDE
-        outline = nn.Conv2d(self.network.widths[0], 2 * finer**2, 1)
-        # It starts quiet, or it would shake a network that is already trained.
-        nn.init.zeros_(outline.weight)
-        nn.init.constant_(outline.get_parameter("bias"), -3)
-        self.outliner = nn.Sequential(outline, nn.PixelShuffle(finer))
+        finer, widths = STRIDES[0] // MAP_STRIDE, self.network.widths
+        self.outline_head = nn.Sequential(_quiet_head(widths[0], OUTLINES.stop * finer**2, -3), nn.PixelShuffle(finer))
+        self.direction_head = _quiet_head(widths[1], LIE.stop - LIE.start, 0)
 
     def forward(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
-        """The loss on the objects, and the loss on the outlines."""
+        """The loss on the objects, and the loss on the maps."""
         device = next(self.parameters()).device
         pictures = pictures_of(samples).to(device)
-        necks = self.network.necks(pictures)
-        loss = detection_loss(self.network.predict(necks), Targets.of(samples, device), self.card, pictures.shape[1])
-        drawn = {index: sample.maps for index, sample in enumerate(samples) if sample.maps is not None}
-        if not drawn:
+        with torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device)):
+            necks = self.network.necks(pictures)
+            heads = [*self.network.predict(necks), self.outline_head(necks[0]), self.direction_head(necks[1])]
+        *heads, outlines, lie = (head.float() for head in heads)
+        loss = detection_loss(heads, Targets.of(samples, device), self.card, pictures.shape[1])
+        maps = [sample.maps for sample in samples if sample.maps is not None]
+        if not maps:
             return loss, torch.zeros_like(loss)
-        maps = torch.from_numpy(np.stack(list(drawn.values()))).to(device).permute(0, 3, 1, 2) / 255
-        guess = self.outliner(necks[0])[list(drawn)]
-        outlines = functional.binary_cross_entropy_with_logits(guess, maps, reduction="none")
-        return loss, (20 * outlines[:, 0].mean() + 4 * outlines[:, 1].mean()) * len(drawn) / len(samples)
+        return loss, _map_loss(outlines, lie, torch.from_numpy(np.stack(maps)).to(device).permute(0, 3, 1, 2))

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from stemline.belt.detections import MAX_CLEARANCE_MM
 from stemline.detect.card import (
     ANCHORS_PER_CELL,
     CENTRE,
+    CLEARANCE,
     ENDS,
-    FIRST_CLASS,
     GRIP,
     MAX_LOG_SIZE,
     OBJECTNESS,
@@ -28,6 +29,8 @@ ANCHOR_FIT = 1.7
 """An anchor answers for boxes within this factor of its width and height."""
 BYSTANDER_FIT, BYSTANDER_CELLS = 2.8, 1.5
 """Slots this close should stay silent. They sometimes do not, so they too learn the stem's place."""
+HALF_QUALITY_ASIDE = 0.075
+"""A grip point that lies this share of the box's diagonal beside the stem earns half the score."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,17 @@ class Targets:
     points: Tensor
     visible: Tensor
     classes: Tensor
+    clearance_mm: Tensor  # NaN if unknown
 
     @staticmethod
-    def of(samples: Sequence[Sample], device: torch.device) -> "Targets":
+    def of(samples: Sequence[Sample], device: torch.device) -> Targets:
         picture = np.repeat(np.arange(len(samples)), [len(sample.visible) for sample in samples])
         points = np.concatenate([sample.points for sample in samples])
         visible = np.concatenate([sample.visible for sample in samples])
         present = (visible >= HIDDEN) & (points[:, 1] - points[:, 0] > 1).all(1)
-        columns = (picture, points, visible, np.concatenate([sample.classes for sample in samples]))
+        clearances = [each.visible * np.nan if each.clearance_mm is None else each.clearance_mm for each in samples]
+        classes = np.concatenate([sample.classes for sample in samples])
+        columns = (picture, points, visible, classes, np.concatenate(clearances))
         return Targets(*(torch.from_numpy(column[present]).to(device) for column in columns))
 
 
@@ -69,6 +75,24 @@ def _misses(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     apart = (guess[:, 2:] - truth[:, 2:].nan_to_num()).abs() * truth[:, 2:].isfinite()
     shares = apart.sum(2) / (truth[:, 1] - truth[:, 0]).norm(dim=1, keepdim=True)
     return shares[:, :2].mean(1), shares[:, 2]
+
+
+def _clearance_miss(field: Tensor, truth_mm: Tensor) -> Tensor:
+    """Decoding cuts the field off at 0 and 1, so an answer beyond the right limit is no miss."""
+    miss = (field - truth_mm.nan_to_num() / MAX_CLEARANCE_MM) * truth_mm.isfinite()
+    return miss.clamp(0) * (truth_mm < MAX_CLEARANCE_MM) - miss.clamp(max=0) * (truth_mm > 0)
+
+
+@torch.no_grad()
+def _quality(guess: Tensor, truth: Tensor, iou: Tensor) -> Tensor:
+    """From 0 to 1. A stem needs the right heading and a grip point on its axis; its length matters less."""
+    (butt, base, grip), (true_butt, true_base, true_grip) = (
+        torch.complex(*points[:, 2:].unbind(2)).unbind(1) for points in (guess, truth)
+    )
+    ahead = (true_base - true_butt).sgn().conj()
+    aside = ((grip - true_grip) * ahead).imag / (truth[:, 1] - truth[:, 0]).norm(dim=1)
+    of_stem = iou**0.25 * ((base - butt).sgn() * ahead).real.clamp(0) / (1 + (aside / HALF_QUALITY_ASIDE) ** 2)
+    return torch.where(true_grip.isfinite(), of_stem, iou.sqrt())
 
 
 @torch.no_grad()
@@ -115,14 +139,18 @@ def detection_loss(maps: Sequence[Tensor], targets: Targets, card: Card, side_px
     iou, giou = _overlap(guess, truth)
     end_error, grip_error = _misses(guess, truth)
     say = torch.where(answers, 1, chosen[:, OBJECTNESS].detach().sigmoid())
-    placing = (3 * (1 - giou) + 4 * end_error + grip_error) * (visible >= PLACEABLE) * say
+    placing = 2 * (1 - giou) + 3 * end_error + 3 * grip_error
+    if card.has_clearance:
+        placing = placing + 1.5 * _clearance_miss(chosen[:, CLEARANCE], targets.clearance_mm[stem])
+    placing = placing * (visible >= PLACEABLE) * say
     named = functional.one_hot(targets.classes[stem], len(card.classes)).float()
-    naming = functional.binary_cross_entropy_with_logits(chosen[:, FIRST_CLASS:], named, reduction="none").sum(1) * say
+    logits = chosen[:, card.class_fields]
+    naming = functional.binary_cross_entropy_with_logits(logits, named, reduction="none").sum(1) * say
 
     # Objectness learns how well the slot places its stem, so that the best placed candidate leads.
     logits = fields[..., OBJECTNESS]
     wanted, weight = torch.zeros_like(logits), torch.ones_like(logits)
-    wanted[picture, slot] = (iou * (1 - 2 * end_error).clamp(0)).detach().sqrt() * answers
+    wanted[picture, slot] = _quality(guess, truth, iou) * answers
     # A half-hidden stem may be passed over, but not claimed with more confidence than its placing earns.
     boastful = chosen[:, OBJECTNESS].sigmoid() > wanted[picture, slot]
     weight[picture, slot] = ((visible >= CLEAR) | boastful).float()

@@ -2,14 +2,15 @@
 
 `darknet53` is the paper's baseline. `paper` is its improvement: Swish, and a backbone of attention
 blocks, for which it gives no table, so the sizes are EfficientNet-B0's. `small` departs further: it
-is far narrower; its first layer strides by four; its fine stages are plain convolutions, which run
-faster there than depthwise ones; and its grids are joined by adding. In all three, each anchor also
-gives the stem's butt, base and grip point.
+is far narrower and uses Hard-Swish; its first layer strides by four; only its coarsest stage has
+attention blocks, since plain convolutions run faster on fine grids; and its grids are joined by adding.
+In all three, each anchor also gives the stem's butt, base, grip point and clearance.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -17,7 +18,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stemline.detect.card import ANCHORS_PER_CELL, OBJECTNESS, Card, NetworkName
-from stemline.training.blocks import LEAKY, LINEAR, SWISH, Activation, Conv, attention_block, darknet_block, plain_block
+from stemline.training.blocks import (
+    HARD_SWISH,
+    LEAKY,
+    LINEAR,
+    SWISH,
+    Activation,
+    Conv,
+    attention_block,
+    darknet_block,
+    plain_block,
+)
 
 
 @dataclass(frozen=True)
@@ -37,21 +48,40 @@ Design = tuple[nn.Module, Sequence[nn.Module], Neck]
 
 
 def _small() -> Design:
+    conv, plain = partial(Conv, then=HARD_SWISH), partial(plain_block, then=HARD_SWISH)
+    attention = partial(attention_block, then=HARD_SWISH)
+    stages = [
+        nn.Sequential(conv(16, 32, 3, 2), plain(32)),
+        nn.Sequential(conv(32, 64, 3, 2), plain(64)),
+        nn.Sequential(conv(64, 96, 3, 2), plain(96), attention(96, 96), plain(96), attention(96, 96)),
+    ]
+    widths = (16, 64, 64)
+    neck = _added_neck(
+        (32, 64, 96), widths, [nn.Identity(), nn.Sequential(plain(64), plain(64)), nn.Identity()], HARD_SWISH
+    )
+    return conv(3, 16, 6, 4), stages, neck
+
+
+def _small_v1() -> Design:
+    """Kept so that training can start from the models, and resume the checkpoints, that hold it."""
     stages = [
         nn.Sequential(Conv(16, 32, 3, 2), plain_block(32)),
         nn.Sequential(Conv(32, 64, 3, 2), *(attention_block(64, 64) for _ in range(3))),
         nn.Sequential(Conv(64, 96, 3, 2), *(attention_block(96, 96) for _ in range(2))),
     ]
-    widths = (16, 48, 48)
-    neck = Neck(
-        laterals=[Conv(*pair) for pair in zip((32, 64, 96), widths, strict=True)],
+    mixers = [Conv(16, 16, 3), *(nn.Sequential(attention_block(48, 48), Conv(48, 48)) for _ in range(2))]
+    return Conv(3, 16, 6, 4), stages, _added_neck((32, 64, 96), (16, 48, 48), mixers, SWISH)
+
+
+def _added_neck(taps: Sequence[int], widths: Sequence[int], mixers: Sequence[nn.Module], then: Activation) -> Neck:
+    return Neck(
+        laterals=[Conv(*pair, then=then) for pair in zip(taps, widths, strict=True)],
         descents=[Conv(coarse, fine, then=LINEAR) for fine, coarse in pairwise(widths)],
         join=torch.add,
-        mixers=[Conv(16, 16, 3), *(nn.Sequential(attention_block(48, 48), Conv(48, 48)) for _ in range(2))],
+        mixers=mixers,
         spreads=[nn.Identity()] * 3,
         widths=widths,
     )
-    return Conv(3, 16, 6, 4), stages, neck
 
 
 def _yolo_neck(taps: Sequence[int], widths: Sequence[int], then: Activation) -> Neck:
@@ -92,7 +122,12 @@ def _darknet53() -> Design:
     return first, stages[2:], _yolo_neck((256, 512, 1024), (128, 256, 512), LEAKY)
 
 
-DESIGNS: dict[NetworkName, Callable[[], Design]] = {"small": _small, "paper": _paper, "darknet53": _darknet53}
+DESIGNS: dict[NetworkName, Callable[[], Design]] = {
+    "small": _small,
+    "small-v1": _small_v1,
+    "paper": _paper,
+    "darknet53": _darknet53,
+}
 
 
 class Network(nn.Module):

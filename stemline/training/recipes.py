@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 from stemline.belt.tiling import TILE_PX
 from stemline.training.muon import Muon
 
-CROPS = (256, 16)
+CROPS = (320, 10)
 WHOLE_TILES = (TILE_PX, 8)
-"""Side in pixels and batch size. Crops hold more stems for the work; the last steps use whole tiles,
+"""Side in pixels and batch size. Crops are the smallest that hold most of a leaf. The last steps use whole tiles,
 because channel attention averages over all it is shown."""
-WHOLE_TILE_SHARE = 0.2
-MUON_RATE, ADAM_RATE = 0.007, 0.008
+WHOLE_TILE_SHARE = 0.15
+MUON_RATE, ADAM_RATE = 0.014, 0.008
 FINE_TUNING_SHARE = 0.6
 
 
@@ -51,7 +51,7 @@ class DefaultRecipe:
         ]
         rest = [weight for weight in learner.parameters() if not any(weight is other for other in dense)]
         adam = torch.optim.AdamW(rest, ADAM_RATE, (0.9, 0.98), weight_decay=0.01, fused=True)
-        return [Muon(dense, MUON_RATE, 0.02), adam]
+        return [Muon(dense, MUON_RATE / 2 if self.fine_tuning else MUON_RATE, 0.02), adam]
 
     def rate_share(self, losses: Sequence[float]) -> float:
         """A short rise, a plateau, then a straight fall to nothing."""

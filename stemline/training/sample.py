@@ -15,6 +15,12 @@ from stemline.simulator.surface import lamp_profile, photograph
 MAP_STRIDE = 4
 CLEAR, PLACEABLE, HIDDEN = 0.7, 0.4, 0.15
 """Of a stem that shows less than these shares: finding it is optional; its place is not taught; it is absent."""
+OPTIONAL = 0.5
+"""The visible share that is given to a stem which need not be found."""
+# The channels of `Sample.maps`, each from 0 to 255. Outlines: where stems show, edges, tips, and overlapping leaves.
+# Then, for the leaf on top: whether there is one, how far along it this is, and the x and y of its direction.
+OUTLINES, IS_LEAF, LIE, DIRECTION = slice(0, 4), 4, slice(5, 8), slice(6, 8)
+MAP_CHANNELS = LIE.stop
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,8 @@ class Sample:
     points: Floats  # (objects, 5, 2): the box's two corners, then butt, base and grip, which are NaN if unknown
     visible: Floats  # the share of each object that shows
     classes: Floats
-    maps: Image | None = None  # at MAP_STRIDE: where stems show, and where one leaf ends over another or the belt
+    maps: Image | None = None  # at MAP_STRIDE; only the simulator knows these and the clearance
+    clearance_mm: Floats | None = None
 
 
 class Supply(Protocol):
@@ -33,15 +40,19 @@ class Supply(Protocol):
 
 def turn(rng: Generator, sample: Sample) -> Sample:
     """One of the square's eight turns and mirrors."""
-    layers, points = [layer for layer in (sample.picture, sample.maps) if layer is not None], sample.points.copy()
+    picture, points, maps = sample.picture, sample.points.copy(), sample.maps
     if rng.random() < 0.5:
-        layers, points = [cv2.transpose(layer) for layer in layers], points[..., ::-1]
+        picture, points = cv2.transpose(picture), points[..., ::-1]
+        if maps is not None:
+            maps = np.dstack([maps[..., : DIRECTION.start], maps[..., DIRECTION][..., ::-1]]).swapaxes(0, 1)
     for axis in (0, 1):
         if rng.random() < 0.5:
-            layers = [cv2.flip(layer, 1 - axis) for layer in layers]
-            points[..., axis] = len(sample.picture) - points[..., axis]
+            picture, points[..., axis] = cv2.flip(picture, 1 - axis), len(picture) - points[..., axis]
+            if maps is not None:
+                maps = np.flip(maps, 1 - axis).copy()
+                maps[..., DIRECTION.start + axis] ^= 255
     points[:, :2] = np.sort(points[:, :2], axis=1)
-    return replace(sample, picture=layers[0], points=points, maps=None if sample.maps is None else layers[1])
+    return replace(sample, picture=picture, points=points, maps=maps)
 
 
 def relight(rng: Generator, picture: Image) -> Image:
@@ -53,7 +64,7 @@ def relight(rng: Generator, picture: Image) -> Image:
     tint = rng.normal(1, 0.05, 3) * log_uniform(rng, 0.65, 1.25)
     gain = np.outer(lamp_profile(rng, len(picture)), tint).astype(np.float32)
     picture = photograph(rng, picture, gain, log_uniform(rng, 0.7, 6))
-    if rng.random() < 0.22:
+    if rng.random() < 0.15:
         grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
         faded = min(2 * rng.random(), 1)
         picture = cv2.addWeighted(grey, faded, picture, 1 - faded, 0)

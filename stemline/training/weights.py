@@ -1,15 +1,15 @@
 """Moves a network's weights into a model file's graph, and back out to train on."""
 
-import io
-import warnings
+import logging
 from functools import partial
+from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
 
 from stemline.belt.tiling import TILE_PX
-from stemline.detect.card import ANCHORS_PER_CELL, FIRST_CLASS, SIZE, Card
+from stemline.detect.card import ANCHORS_PER_CELL, CLEARANCE, FIRST_CLASS, SIZE, Card
 from stemline.detect.model import INPUT, OUTPUTS, Model
 from stemline.errors import StemlineError
 from stemline.training.blocks import Conv
@@ -20,19 +20,26 @@ DENSE_NORM, DEPTHWISE_NORM = 1.1, 2.3
 
 
 def export(network: Network) -> onnx.ModelProto:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        torch.onnx.export(
-            network,
-            (torch.zeros((1, TILE_PX, TILE_PX, 3), dtype=torch.uint8),),
-            buffer,  # type: ignore[arg-type]
-            input_names=[INPUT],
-            output_names=list(OUTPUTS),
-            dynamic_axes={name: {0: "batch"} for name in (INPUT, *OUTPUTS)},
-            opset_version=17,
-            dynamo=False,
-        )
-    return onnx.load_model_from_string(buffer.getvalue())
+    """With each batch norm folded into its convolution."""
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they log each step of their work
+        logging.getLogger(name).setLevel(logging.ERROR)
+    program = torch.onnx.export(
+        network,
+        (torch.zeros((2, TILE_PX, TILE_PX, 3), dtype=torch.uint8),),
+        input_names=[INPUT],
+        output_names=list(OUTPUTS),
+        dynamic_shapes=({0: "batch"},),
+        opset_version=18,
+        verbose=False,
+    )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    parts: list[Any] = [graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
+        del part.metadata_props[:]  # stack traces, which name this machine's folders
+    del graph.value_info[:]
+    return model
 
 
 def _convolutions(model: Model) -> list[list[Tensor]]:
@@ -62,6 +69,8 @@ def _take_head(head: nn.Conv2d, level: int, old_parts: list[Tensor], old: Card, 
     rows |= {
         FIRST_CLASS + new.classes.index(name): row for row, name in enumerate(names, FIRST_CLASS) if name in new.classes
     }
+    if old.has_clearance and new.has_clearance:
+        rows[CLEARANCE] = CLEARANCE
     assert head.bias is not None
     for part, old_part in zip((head.weight, head.bias), old_parts, strict=True):
         taken = old_part.unflatten(0, (ANCHORS_PER_CELL, -1))[:, list(rows.values())]

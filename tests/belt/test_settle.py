@@ -123,10 +123,27 @@ def test_nothing_is_picked_in_the_padding():
 
 
 def test_a_pick_comes_with_the_first_row_that_is_sure_of_it_and_before_its_belt_counts_as_inspected():
-    truth = stems(stem(100, 340), stem(200, 372, 10), stem(300, 400))
+    truth = stems(stem(100, 340, 60, 180), stem(200, 372, 10, 90), stem(300, 400))
     rows = list(Pipeline(source_of(cut(numbered(1000, 416), [64])), PerfectDetector(truth), MODEL_MM).run())
     assert [[pick.along_mm / MODEL_MM for pick in row.picks] for row in rows] == [[340, 372], [400], []]
     assert [row.inspected_mm / MODEL_MM for row in rows] == [336, 640, 1000]
+
+
+@pytest.mark.parametrize("heading", [0, 90, 180, 270, 40, 220])
+@pytest.mark.parametrize("is_stem", [True, False])
+def test_an_end_in_an_overlap_is_judged_by_the_tile_that_sees_its_leaf(heading, is_stem):
+    """The tiles that the leaf leads out of say the opposite of the others."""
+    ahead = np.array([np.sin(np.radians(heading)), np.cos(np.radians(heading))]).round(2)
+    for step in range(-26, 27):
+        truth = stems(stem(*np.where(ahead, 360 + step, 200), 34, heading))
+        detector = PerfectDetector(truth)
+
+        def tile(left, top, numbers, seen=detector.tile):
+            sees_leaf = (np.array([left, top]) > 0)[ahead != 0].tolist() == (ahead > 0)[ahead != 0].tolist()
+            return seen(left, top, numbers) if sees_leaf == is_stem else stems()
+
+        detector.tile = tile
+        assert len(picks_of(cut(numbered(720, 720), [256]), detector)) == is_stem
 
 
 def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
@@ -171,7 +188,7 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
         (stem(100, 115, 30), True),
         (stem(100, 100, heading_deg=40), False),
         (stem(108, 100), False),
-        (stem(115, 100, heading_deg=40, score=0.6), True),
+        (stem(113, 100, heading_deg=180, score=0.6), False),
         (stem(130, 100, score=0.6), False),
         (stem(100, 165), False),
         (stem(100, 100, score=0.6, class_index=1), True),

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stemline.detect.card import FIRST_CLASS
 from stemline.detect.decode import MAX_CANDIDATES, Decoder, suppress
@@ -17,7 +19,7 @@ def test_a_slot_decodes_as_the_design_says():
     (found,) = decode(put(quiet_maps(), 1, 2, row=3, column=10, **fields)).tiles
     # Column 10.5 of 16 px, plus (0.75 - 0.5) × 3 cells; the anchor is 60 × 120.
     points = [120, -4, 240, 116, 180, -4, 180, 116, 186, 56]
-    assert found.rows.tolist() == [pytest.approx([*points, 0.5 * 0.8808, 1], abs=1e-3)]
+    assert found.rows.tolist() == [pytest.approx([*points, 25, 0.5 * 0.8808, 1], abs=1e-3)]
 
 
 def test_a_class_with_no_ends_has_no_heading_and_is_told_apart_by_its_box():
@@ -34,10 +36,29 @@ def test_the_threshold_applies_to_objectness_times_class():
     assert not len(decode(put(quiet_maps(), 0, 0, 5, 5, objectness=0, classes=(1, 0, 0))).tiles[0])
 
 
-def test_findings_of_one_stem_merge_towards_the_better_and_keep_its_direction():
-    better, worse = stem(100, 100, score=0.8), stem(105, 100, heading_deg=180, score=0.62)
+def test_findings_of_one_stem_merge_towards_the_better():
+    better, worse = stem(100, 100, score=0.8, clearance_mm=10), stem(102.5, 105, score=0.62, clearance_mm=20)
     merged = suppress(stems(better, worse, stem(94, 100, score=0.5)))
-    assert merged.rows.tolist() == [pytest.approx(stem(101, 100, score=0.8))]
+    assert merged.rows.tolist() == [pytest.approx(stem(100.5, 101, score=0.8, clearance_mm=12))]
+
+
+def test_a_finding_that_points_the_other_way_is_dropped_and_moves_nothing():
+    better = stem(100, 100, score=0.8)
+    assert suppress(stems(better, stem(101, 120, heading_deg=180, score=0.79))).rows.tolist() == [pytest.approx(better)]
+
+
+@given(st.floats(7.5, 25), st.floats(0, 360), st.sampled_from([0, 180]), st.floats(0.41, 0.9), st.floats(0.3, 0.7))
+def test_no_grip_point_lies_between_two_stems(gap, heading, turn, score, share):
+    aside = gap * np.array([np.cos(np.radians(heading)), -np.sin(np.radians(heading))])
+    first, second = stem(100, 100, 40, heading, score), stem(*100 + aside, 40, heading + turn, 0.99 * score)
+    between = [stem(*100 + share * aside, 40, heading, 0.98 * score)] if 11 < gap < 14 else []
+    found = suppress(stems(first, second, *between))
+    assert found.grip == pytest.approx(stems(first, second).grip)
+
+
+@pytest.mark.parametrize(("field", "clearance_mm"), [(-3, 0), (0.3, 15), (7, 50)])
+def test_clearance_runs_from_0_to_50_mm(field, clearance_mm):
+    assert decode(put(quiet_maps(), 0, 0, 5, 5, clearance=field)).tiles[0].clearances() == [clearance_mm]
 
 
 def test_stems_that_share_a_box_both_survive():

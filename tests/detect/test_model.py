@@ -14,6 +14,7 @@ from stemline.detect.card import GRIP
 from stemline.detect.cpu import CpuDetector
 from stemline.detect.model import load_model, open_model, seal
 from stemline.errors import StemlineError
+from tests.support.processes import json_lines, stemline
 
 
 def test_the_bundled_model_is_small_and_from_the_simulator_alone(model):
@@ -40,7 +41,7 @@ def test_damage_anywhere_in_the_metadata_is_noticed(model):
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
-@pytest.mark.parametrize(("change", "message"), [({"version": 3}, "has format 3"), ({"mm_per_px": -1.0}, "mm_per_px")])
+@pytest.mark.parametrize(("change", "message"), [({"version": 4}, "has format 4"), ({"mm_per_px": -1.0}, "mm_per_px")])
 def test_a_card_that_cannot_be_used_is_named(model, change, message):
     content = seal(onnx.load_model_from_string(model.content), model.card.model_copy(update=change))
     with pytest.raises(StemlineError, match=message):
@@ -72,3 +73,11 @@ def test_a_model_of_format_1_gives_the_answers_it_always_gave(short_belt):
     (found,) = CpuDetector(model).submit(tile, (0,))().tiles
     assert len(found)
     assert found.grip == pytest.approx((found.butt + found.base) / 2, abs=1e-3)
+
+
+@pytest.mark.parametrize(("version", "checksum"), [(1, "ba4b8be5a551"), (2, "35638ca83e79")])
+def test_an_earlier_model_keeps_the_checksum_that_recordings_hold_and_gives_no_clearance(version, checksum, short_belt):
+    path = Path(__file__).parents[1] / f"data/format-{version}.onnx"
+    assert load_model(path).checksum.startswith(checksum)
+    picks = json_lines(stemline("replay", short_belt.folder, "--model", path))
+    assert {pick["clearance_mm"] for pick in picks} == {None}

@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -23,15 +24,16 @@ def host_cuda(host_library):
 
 @pytest.fixture
 def real_cuda():
+    give_up = pytest.fail if os.environ.get("REQUIRE_GPU") else pytest.skip
     try:
         cuda = import_cuda()
     except (StemlineError, ImportError) as error:
-        pytest.skip(f"needs a GPU: {error}")
+        give_up(f"needs a GPU: {error}")
     try:
         cuda.init()
         cuda.Device(0)
     except cuda.Error as error:
-        pytest.skip(f"needs a GPU: {error}")
+        give_up(f"needs a GPU: {error}")
     return cuda
 
 

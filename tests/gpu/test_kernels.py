@@ -6,7 +6,7 @@ import pytest
 from stemline.belt.detections import Findings
 from stemline.detect.card import FIRST_CLASS
 from stemline.detect.decode import Decoder
-from stemline.gpu.launcher import MAX_BATCH
+from stemline.gpu.launcher import MAX_BATCH, Launcher
 from tests.support.heads import CARD, noisy_maps, put, quiet_maps
 
 
@@ -53,20 +53,24 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_decode_and_nms_match_the_reference(rig, case):
+@pytest.mark.parametrize("has_clearance", [True, False])
+def test_decode_and_nms_match_the_reference(rig, case, has_clearance):
+    card = CARD.model_copy(update={"has_clearance": has_clearance})
+    rig.launcher = Launcher(rig.cuda, rig.kernels, rig.stream, card)
     make, is_that_case = CASES[case]
     for tiles in ([noisy_maps(99, -4)] * 2, make()):  # the first batch leaves the buffers dirty
+        tiles = [[head[:, : card.fields] for head in maps] for maps in tiles]
         for index in range(3):
             head = np.stack([maps[index] for maps in tiles])
             rig.cuda.memcpy_htod_async(rig.launcher.heads[index], head, rig.stream)
         rig.launcher.decode(len(tiles))
         ours = Findings.join(rig.launcher.findings(len(tiles)))
-    expected = Findings.join(list(map(Decoder(CARD).findings, tiles)))
+    expected = Findings.join(list(map(Decoder(card).findings, tiles)))
     assert is_that_case(expected)
     assert (ours.overflow, ours.broken) == (expected.overflow, expected.broken)
     for found, reference in zip(ours.tiles, expected.tiles, strict=True):
         assert len(found) == len(reference)
         # Scores one rounding error apart may swap places.
-        close = np.isclose(found.rows[:, None], reference.rows, rtol=1e-4, atol=1e-2).all(2)
+        close = np.isclose(found.rows[:, None], reference.rows, rtol=1e-4, atol=1e-2, equal_nan=True).all(2)
         assert close.any(0).all()
         assert found.score == pytest.approx(reference.score, abs=1e-5)

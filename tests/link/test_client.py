@@ -27,6 +27,12 @@ for event in Client(sys.argv[1]):
 """
 
 
+def robots_python():
+    """The system's own, which is older than Stemline's, if it has pyzmq."""
+    has_pyzmq = not subprocess.run(["sh", "-c", "/usr/bin/python3 -c 'import zmq'"], capture_output=True).returncode
+    return "/usr/bin/python3" if has_pyzmq else sys.executable
+
+
 def until(client, kind):
     """The events up to the first of this kind, less statuses; a pick shows as its `seq`."""
     events, deadline = [], time.monotonic() + PATIENCE_S
@@ -73,7 +79,7 @@ def robot(tmp_path):
 
     def robot(address):
         process = subprocess.Popen(
-            [sys.executable, "-c", ROBOT, address], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+            [robots_python(), "-c", ROBOT, address], cwd=tmp_path, stdout=subprocess.PIPE, text=True
         )
         started.append(process)
         process.said = []

@@ -13,12 +13,13 @@ from stemline.sources.source import Source
 MODEL_MM = 1.5
 
 
-def stem(x, y, length=60, heading_deg=0, score=0.9, class_index=0):
+def stem(x, y, length=60, heading_deg=0, score=0.9, class_index=0, clearance_mm=50):
     """A row of Detections for a straight stem centred on x, y."""
     turn = np.radians(heading_deg)
     half = np.array([np.sin(turn), np.cos(turn)]) * length / 2
     centre, reach = np.array([x, y]), np.abs(half) + 4
-    return [*(centre - reach), *(centre + reach), *(centre - half), *(centre + half), *centre, score, class_index]
+    points = [*(centre - reach), *(centre + reach), *(centre - half), *(centre + half), *centre]
+    return [*points, clearance_mm, score, class_index]
 
 
 def stems(*rows):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stemline.detect.card import FIRST_CLASS, Card
+from stemline.detect.card import Card
 
 CARD = Card(
     network="small",
@@ -13,6 +13,7 @@ CARD = Card(
     mm_per_px=1.5,
     score_threshold=0.4,
     trained_on="nothing",
+    has_clearance=True,
 )
 
 
@@ -26,6 +27,7 @@ def quiet_maps():
 
 SURE_STEM = {
     "centre": (0, 0), "size": (0, 0), "objectness": 5, "ends": (0, -1, 0, 1), "grip": (0, 0), "classes": (9, 0, 0),
+    "clearance": 0.5,
 }  # fmt: skip
 
 
@@ -39,5 +41,5 @@ def noisy_maps(seed, objectness):
     maps = [rng.normal(0, 0.7, head.shape).astype(np.float32) for head in quiet_maps()]
     for head in maps:
         head[:, 4] = rng.normal(objectness, 2, head[:, 4].shape)
-        head[:, FIRST_CLASS:] += 3
+        head[:, CARD.class_fields] += 3
     return maps

@@ -1,7 +1,11 @@
 """Samples, the loss and the recipes."""
 
+import pickle
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from operator import getitem
+from tempfile import TemporaryFile
 
 import cv2
 import numpy as np
@@ -11,15 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stemline.belt.detections import POINTS
-from stemline.detect.card import ENDS, FIRST_CLASS, OBJECTNESS, slot_table
+from stemline.detect.card import ENDS, OBJECTNESS, slot_table
 from stemline.detect.decode import Decoder
+from stemline.labels.labelled import Labelled
 from stemline.training.anchors import fit_anchors
-from stemline.training.crops import paper_view, varied_view
+from stemline.training.crops import at_model_scale, paper_view, varied_view
 from stemline.training.drawn import drawn_samples
 from stemline.training.learner import Learner, pictures_of
 from stemline.training.loss import Targets, assign, decode_points
 from stemline.training.recipes import DefaultRecipe, PaperRecipe
-from stemline.training.sample import Sample
+from stemline.training.sample import DIRECTION, IS_LEAF, Sample
 from tests.support.belts import stem
 from tests.support.heads import CARD, put, quiet_maps
 
@@ -35,7 +40,9 @@ def test_training_decodes_a_slot_as_the_detector_does():
 
 def test_two_stems_with_the_same_box_are_both_learnt():
     points = torch.tensor([stem(100, 100, 60, heading)[POINTS] for heading in (45, 135)]).reshape(2, 5, 2).float()
-    targets = Targets(torch.zeros(2, dtype=torch.long), points, torch.ones(2), torch.zeros(2, dtype=torch.long))
+    targets = Targets(
+        torch.zeros(2, dtype=torch.long), points, torch.ones(2), torch.zeros(2, dtype=torch.long), torch.zeros(2)
+    )
     stems, slots, answers = assign(torch.zeros(1, len(SLOTS), CARD.fields), SLOTS, targets, 3)
     assert set(stems[answers].tolist()) == {0, 1}
     assert len(set(slots.tolist())) == len(slots)
@@ -52,6 +59,26 @@ def test_drawn_labels_follow_the_picture_when_it_is_turned():
                 for x, y in (np.array([butt, grip]) / 4).astype(int):
                     assert sample.maps[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2, 0].any()
     assert checked > 30
+
+
+def test_the_map_of_directions_follows_the_picture_when_it_is_turned():
+    agreements = []
+    for sample in islice(drawn_samples(256, 0), 60):
+        for _, _, butt, base, _ in sample.points[(sample.visible == 1) & (sample.clearance_mm > 20)]:
+            there = sample.maps[tuple((base[::-1] / 4).astype(int).clip(0, 63))]
+            if there[IS_LEAF]:
+                agreements.append((there[DIRECTION] / 127.5 - 1) @ (base - butt) / np.hypot(*base - butt))
+    assert len(agreements) > 20
+    assert np.percentile(agreements, 10) > 0.8
+
+
+def test_a_loader_process_is_sent_the_pictures_path_and_not_their_pixels(tmp_path):
+    picture = np.random.default_rng(0).integers(0, 256, (300, 416, 3), np.uint8)
+    example = Labelled("a", picture.copy, (416, 300), np.zeros((0, 4, 2)), (), np.zeros(0, bool))
+    with TemporaryFile(dir=tmp_path) as scratch, ProcessPoolExecutor(1) as loader:
+        pictures = at_model_scale([example] * 5, 1.5, scratch)
+        assert len(pickle.dumps(pictures)) < 1000
+        assert np.array_equal(loader.submit(getitem, pictures, 4).result(), picture)
 
 
 @given(st.integers(0, 999), st.integers(70, 900), st.integers(70, 900), st.sampled_from([varied_view, paper_view]))
@@ -82,7 +109,7 @@ def test_unknown_ends_teach_nothing():
 
 def test_the_network_can_overfit_a_few_crops_and_their_classes(model):
     torch.manual_seed(0)
-    drawn = islice((each for each in drawn_samples(128, 1, uses_per_scene=1) if (each.visible > 0.9).any()), 4)
+    drawn = islice((each for each in drawn_samples(128, 1, crops_per_scene=1) if (each.visible > 0.9).any()), 4)
     samples = [replace(sample, classes=sample.classes + index % 3) for index, sample in enumerate(drawn)]
     learner = Learner(model.card.model_copy(update={"classes": CARD.classes}))
     optimisers, losses = DefaultRecipe(80, False).optimisers(learner), []
@@ -97,7 +124,7 @@ def test_the_network_can_overfit_a_few_crops_and_their_classes(model):
         [head.unflatten(1, (3, -1)).movedim(2, -1).flatten(1, 3) for head in learner.network(pictures_of(samples))], 1
     )
     surest = fields[range(4), fields[..., OBJECTNESS].argmax(1)]
-    assert surest[:, FIRST_CLASS:].argmax(1).tolist() == [0, 1, 2, 0]
+    assert surest[:, CARD.class_fields].argmax(1).tolist() == [0, 1, 2, 0]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,9 @@ def tiles():
     return pictures_of(list(islice(drawn_samples(416, 2), 4)))
 
 
-@pytest.mark.parametrize(("name", "millions"), [("small", 0.32), ("paper", 10.5), ("darknet53", 61.5)])
+@pytest.mark.parametrize(
+    ("name", "millions"), [("small", 0.41), ("small-v1", 0.32), ("paper", 10.5), ("darknet53", 61.5)]
+)
 def test_a_network_has_its_size_and_the_file_gives_its_answers(name, millions, tiles):
     network, model = untrained(name)
     assert sum(weight.numel() for weight in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.03)

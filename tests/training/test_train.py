@@ -7,18 +7,18 @@ import subprocess
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 
 from stemline.detect.model import load_model
 from stemline.errors import StemlineError
-from stemline.training.checkpoint import Checkpoint
-from stemline.training.drawn import drawn_samples
-from stemline.training.fit import fit
+from stemline.training.checkpoint import Checkpoint, History
 from stemline.training.learner import Learner
-from stemline.training.recipes import DefaultRecipe
 from tests.support.folders import write, write_drawn
-from tests.support.processes import COMMAND, PATIENCE_S, json_lines, refusal, stemline
+from tests.support.processes import COMMAND, PATIENCE_S, ROOT, json_lines, refusal, stemline
+
+DATA = ROOT / "tests/data"
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_strips_of_other_things_train_at_the_stated_scale_and_get_no_heading(tmp
     monkeypatch.setenv("STEMLINE_DETECTOR__SCORE_THRESHOLD", "0.35")  # so short a training is sure of nothing
     picks = json_lines(stemline("replay", tmp_path / "data/images/7.png", "--mm-per-px", 1, "--model", out))
     assert {round(pick["across_mm"] / 50) * 50 for pick in picks} == set(range(100, 1600, 200))
-    assert {(pick["heading_deg"], pick["length_mm"]) for pick in picks} == {(None, None)}
+    assert {(pick["heading_deg"], pick["length_mm"], pick["clearance_mm"]) for pick in picks} == {(None, None, None)}
 
 
 def test_a_scale_in_metres_is_refused(tmp_path):
@@ -96,25 +96,45 @@ def test_the_simulator_makes_a_model_and_makes_the_same_one_again(tmp_path):
     first, second = (load_model(path) for path in sorted(tmp_path.glob("*.onnx")))
     assert first.card.trained_on == "the simulator, 3 steps, seed 7"
     assert first.content == second.content
+    assert first.card.has_clearance
+    assert str(ROOT).encode() not in first.content
 
 
-def narrowed(state):
-    """Without the rows for the grip point."""
-    if isinstance(state, dict):
-        return {key: narrowed(value) for key, value in state.items()}
-    is_head = torch.is_tensor(state) and state.shape[:1] == (36,)
-    return state[[row for row in range(36) if row % 12 not in (9, 10)]] if is_head else state
+def as_format(version, learner):
+    """What earlier releases saved: a head for two outlines, and in format 1 no rows for the grip point."""
+    weights = {key: value for key, value in learner.state_dict().items() if key.startswith("network.")}
+    weights |= {"outliner.0.weight": torch.zeros(8, 16, 1, 1), "outliner.0.bias": torch.zeros(8)}
+    if version == 2:
+        return {"anchors": learner.card.anchors, "history": {"losses": [4.0], "validation": {}}, "states": [weights]}
+    rows = [row for row in range(36) if row % 12 not in (9, 10)]
+    return {"step": 2, "states": [{key: value[rows] if ".heads." in key else value for key, value in weights.items()}]}
 
 
-def test_a_checkpoint_of_format_1_resumes_and_a_damaged_one_is_named(model, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_an_earlier_format_resumes_in_its_own_network(version, tmp_path):
+    learner, out = Learner(load_model(DATA / "format-2.onnx").card), tmp_path / "m.onnx"
+    saved = as_format(version, learner) | {"version": version, "recipe": "the simulator, 2 steps, seed 0"}
+    torch.save(saved, tmp_path / "m.onnx.checkpoint")
+    assert "from another run" in refusal(stemline("train", "simulator", "--out", out, "--steps", 2, "--seed", 1))
+    assert "resuming from step 1 " in stemline("train", "simulator", "--out", out, "--steps", 2).stderr
+    assert (load_model(out).card.network, load_model(out).card.has_clearance) == ("small-v1", False)
+    (first, *_) = (each for each in onnx.load(out).graph.initializer if each.dims == [16, 3, 6, 6])
+    filters = torch.tensor(onnx.numpy_helper.to_array(first)), learner.network.first[0].weight
+    assert torch.cosine_similarity(*(each.flatten(1) for each in filters)).min() > 0.99
+
+
+def test_training_starts_from_a_model_of_format_2(tmp_path):
+    data, out = write_drawn(tmp_path / "data", 12), tmp_path / "m.onnx"
+    result = stemline(
+        "train", data, "--out", out, "--steps", 2, "--start", DATA / "format-2.onnx", "--network", "small"
+    )
+    assert result.returncode == 0, result.stderr
+    assert load_model(out).card.network == "small-v1"
+
+
+def test_a_damaged_checkpoint_is_named(model, tmp_path):
     checkpoint, learner = Checkpoint(tmp_path / "checkpoint", "a run"), Learner(model.card)
-    samples = [next(drawn_samples(128, 0))]
-    fit(learner, DefaultRecipe(1, False), drawn_samples, samples, 0, checkpoint)
-    states = [narrowed(state) for state in torch.load(checkpoint.path)["states"]]
-    torch.save({"version": 1, "recipe": "a run", "step": 2, "states": states}, checkpoint.path)
-    history = fit(resumed := Learner(model.card), DefaultRecipe(2, False), drawn_samples, samples, 0, checkpoint)
-    assert np.isnan(history.losses).tolist() == [True, False]
-    assert torch.allclose(resumed.network.first[0].weight, learner.network.first[0].weight, atol=1e-3)
+    checkpoint.save(learner, [], History())
     checkpoint.path.write_bytes(checkpoint.path.read_bytes()[:9999])
     with pytest.raises(StemlineError, match="damaged"):
         checkpoint.restore(learner, [])
