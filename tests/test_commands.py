@@ -9,8 +9,8 @@ import pytest
 
 from stemline.simulator.leaf import draw_leaf
 from stemline.simulator.scene import Placed, Shadow, paint
-from tests.support.belts import score
 from tests.support.processes import json_lines, refusal, stemline
+from tests.support.scoring import score
 
 
 def test_replay_gives_the_same_picks_from_a_folder_and_from_one_image(short_belt, tmp_path):

@@ -1,8 +1,8 @@
-"""The belts of the benchmark, as raw blocks on disk, and the scoring of picks against their truth."""
+"""The belts of the benchmark, as raw blocks on disk, with their truth."""
 
 import json
 import tempfile
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
@@ -11,8 +11,8 @@ import numpy as np
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from stemline.sources.files import block_paths, read_blocks
+from tests.support.scoring import truth_of
 
-HIT_MM, CLEAR_SHARE = 15, 0.85
 DRAWN_MM = 6144
 LEAST_RAW_BYTES = 128 << 20
 """A short belt is stored several times over, so that it cannot stay in the CPU's cache."""
@@ -66,21 +66,5 @@ def drawn_belt(name, work, width_px=2048, leaves_per_metre=6, **camera):
         picture = picture[y, x, 2 - y % 2 - x % 2]
     np.save(raw := blocks.with_suffix(".npy"), np.concatenate([picture] * -(-LEAST_RAW_BYTES // picture.nbytes)))
     metres = lines * camera.mm_per_px / 1000
-    truth = [asdict(stem) | {"difficult": stem.visible < CLEAR_SHARE} for stem in belt.stems(1000 * metres)]
+    truth = truth_of(belt.stems(1000 * metres))
     return Belt(name, raw, camera, truth, metres, blocks)
-
-
-def errors(belt, picks):
-    """Stems missed, and picks that are on no stem of their own, in the belt's first lap."""
-    picks = [pick for pick in picks if pick["along_mm"] < 1000 * belt.metres]
-    found, true = ([complex(each["along_mm"], each["across_mm"]) for each in part] for part in (picks, belt.truth))
-    apart = np.abs(np.subtract.outer(found, true))
-    optional = np.array([stem["difficult"] for stem in belt.truth], bool)
-    half_mm = np.array([stem["length_mm"] / 2 for stem in belt.truth])
-    wrong, missed = np.ones(len(found), bool), np.ones(len(true), bool)
-    for reach_mm in (HIT_MM, half_mm * optional):  # a stem that is partly hidden excuses one pick anywhere on it
-        pairs = np.argwhere(apart <= reach_mm)
-        for pick, stem in pairs[apart[tuple(pairs.T)].argsort(kind="stable")]:
-            if wrong[pick] and missed[stem]:
-                wrong[pick] = missed[stem] = False
-    return int((missed & ~optional).sum()), int(wrong.sum())

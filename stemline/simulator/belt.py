@@ -7,7 +7,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from stemline.arrays import Image
+from stemline.arrays import Floats, Image
 from stemline.belt.detections import MAX_CLEARANCE_MM
 from stemline.settings import SimulatorSettings
 from stemline.simulator.foreign import draw_crumb, draw_foreign_matter, draw_strip
@@ -29,13 +29,9 @@ PER_LEAF = {draw_crumb: 1, draw_strip: 0.1, draw_foreign_matter: 0.1}
 
 @dataclass(frozen=True)
 class TrueStem:
-    along_mm: float
-    across_mm: float
-    heading_deg: float
-    length_mm: float
-    visible: float  # the share that no other leaf covers
-    grip_along_mm: float
-    grip_across_mm: float
+    along_mm: float  # the centre of its box
+    midline_mm: Floats  # along and across, from butt to base
+    visible: float  # the share that nothing covers
     clearance_mm: float
 
 
@@ -86,22 +82,14 @@ class SimulatedBelt:
         return [leaf for index in range(first, last + 1) for leaf in self._stretch(index)]
 
     def _truth(self, leaf: Placed) -> TrueStem:
-        low, high, butt, base, grip = leaf.stem_geometry(self._mm_per_px)
-        across_mm, along_mm = (low + high) / 2 * self._mm_per_px
+        low, high = leaf.stem_geometry(self._mm_per_px)[:2]
         nearby = self._leaves(low[1] * self._mm_per_px - MAX_CLEARANCE_MM, high[1] * self._mm_per_px + MAX_CLEARANCE_MM)
         above = nearby[[other is leaf for other in nearby].index(True) + 1 :]
         width, height = np.ceil(high - low).astype(int)
         on_top = paint(np.zeros((height, width, 3), np.uint8), [other.shifted(*-low) for other in above], self._shadow)
-        run = (base - butt) * self._mm_per_px
-        visible = showing(leaf.shifted(*-low), 0, on_top).mean()
-        grip_across_mm, grip_along_mm = (grip * self._mm_per_px).tolist()
         return TrueStem(
-            float(along_mm),
-            float(across_mm),
-            math.degrees(math.atan2(*run)),
-            math.hypot(*run),
-            float(visible),
-            grip_along_mm,
-            grip_across_mm,
+            float(low[1] + high[1]) / 2 * self._mm_per_px,
+            (leaf.stem_axis[:, ::-1] + 0.5) * self._mm_per_px,
+            float(showing(leaf.shifted(*-low), 0, on_top).mean()),
             clearance_mm(leaf, nearby, self._mm_per_px),
         )

@@ -14,7 +14,8 @@ from stemline.errors import StemlineError
 from stemline.settings import SimulatorSettings
 from stemline.simulator.belt import SimulatedBelt
 from stemline.sources.choose import simulated_blocks
-from tests.support.belts import MODEL_MM, PerfectDetector, cut, numbered, picks_of, score, source_of, stem, stems
+from tests.support.belts import MODEL_MM, PerfectDetector, cut, numbered, picks_of, source_of, stem, stems
+from tests.support.scoring import score
 
 BLOCK = Block(numbered(200, 416), "good")
 

@@ -89,19 +89,3 @@ def write_blocks(folder, picture, heights=(256,), suffix="png"):
     for block in cut(picture, heights):
         cv2.imwrite(str(folder / f"block{block.name}.{suffix}"), block.pixels)
     return folder
-
-
-def score(picks, truth):
-    """Recall of the clear stems, and the share of picks (as messages) that are on a stem of their own."""
-    free, hits, wrong = list(truth), 0, 0
-    for pick in picks:
-        misses = [
-            np.hypot(pick["along_mm"] - true.along_mm, pick["across_mm"] - true.across_mm)
-            / (15 if true.visible >= 0.85 else max(15, true.length_mm / 2))
-            for true in free
-        ]
-        if min(misses, default=2) > 1:
-            wrong += 1
-        else:
-            hits += free.pop(np.argmin(misses)).visible >= 0.85
-    return hits / sum(true.visible >= 0.85 for true in truth), hits / (hits + wrong)
