@@ -3,6 +3,7 @@ PYTHON ?= python$(PYTHON_VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 IS_THAT_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(PYTHON_VERSION)")' 2>/dev/null
+VENV_WORKS := $(BIN)/python $(IS_THAT_VERSION) && test -x $(BIN)/pip
 
 .PHONY: demo test lint benchmark gpu-check model
 
@@ -30,9 +31,9 @@ model: $(VENV)/.dev
 
 # An environment that another version of Python made is replaced.
 $(VENV)/.base: pyproject.toml .python-version
-	@$(BIN)/python $(IS_THAT_VERSION) || $(PYTHON) $(IS_THAT_VERSION) || { \
+	@$(VENV_WORKS) || $(PYTHON) $(IS_THAT_VERSION) || { \
 	echo "Stemline needs Python $(PYTHON_VERSION): install it (uv python install $(PYTHON_VERSION)), or run make with PYTHON=/path/to/python$(PYTHON_VERSION)" >&2; exit 1; }
-	@$(BIN)/python $(IS_THAT_VERSION) || $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV)
+	@$(VENV_WORKS) || $(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV)
 	$(BIN)/python -m pip install -e .
 	touch $@
 

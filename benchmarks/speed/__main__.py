@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")  # as the `stemline` command does
+sys.path.append(str(Path(__file__).parents[2]))
 
 import commands
 import graphics

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
-from belts import drawn_belt, errors
+from belts import drawn_belt
 from contest import ROW_M, Entrant, tiles_a_row
 from peers import ExportError
+
+from tests.support.scoring import errors
 
 PACE_TILES_S = 60
 """The load at which latency is taken: three times the reference cell's, and well within every peer's reach."""
@@ -71,7 +73,7 @@ def race(args, belt, peers, seconds):
     for entrant, own in turns.items():
         latencies_ms = [each for _, paced in own for each in paced.latencies_ms]
         results[entrant.name] = Result(
-            *errors(belt, own[0][0].picks),
+            *errors([pick for pick in own[0][0].picks if pick["along_mm"] < 1000 * belt.metres], belt.truth),
             *(median(getattr(turn, key) for turn, _ in own) for key in ("tiles_s", "metres_s", "cores")),
             *(np.percentile(latencies_ms, (50, 99, 100)).tolist() if latencies_ms else [None] * 3),
             own[-1][1].megabytes,

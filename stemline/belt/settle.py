@@ -12,11 +12,11 @@ from stemline.belt.tiling import CONTEXT_PX, MIDDLE_PX, OVERLAP_PX, SLACK_PX, TI
 WHOLE_PX = 1
 CLEAR_PX = 8
 """Beside unseen belt there is no other tile to wait for, and a box this far from it counts as whole."""
-LEADS_IN, LEADS_OUT = 0.15, 0.35
-"""A butt is told from a tip by the leaf behind it. So a stem whose leaf leads over a seam, at an angle with at least
-the second sine, is left to the tile beyond. That tile takes it from the first sine, since tiles differ a little."""
+MIN_SINE_OUT, MIN_SINE_IN = 0.35, 0.15
+"""A butt is told from a tip by the leaf behind it. So a stem whose leaf leads over a seam this steeply is left to the
+tile beyond. That tile takes it at a smaller angle, since tiles differ a little."""
 BUTT_CLEAR_PX, BUTT_SLACK_PX = 3, 6
-"""That tile needs the box this far inside it, and may place the box this much differently."""
+"""That tile needs the box this far inside it, and may place the butt this much differently."""
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,22 @@ class Pick:
     clearance_mm: float | None = None  # None from a model that cannot tell
 
 
-def _may_report(edge: Edge, near: float, far: float, inwards: float, handover_px: float = math.inf) -> bool:
+def _may_report(
+    edge: Edge, near: float, far: float, inwards: float, overlap_px: int = OVERLAP_PX, undecided_px: float = math.inf
+) -> bool:
     """Whether one edge of its tile lets a finding be reported.
 
     `near` and `far` are the distances from that edge to the two sides of its box. `inwards` is 1 if its leaf leads
-    straight away from the edge, and -1 if it leads over it. The next tile takes no centre deeper than `handover_px`.
+    straight away from the edge, and -1 if it leads over it. The tile beyond takes no centre deeper than `undecided_px`.
     """
     depth = (near + far) / 2
     if edge is Edge.NOTHING:
         return depth >= 0
-    if edge is Edge.TILE:
-        next_tile_holds_it = far <= OVERLAP_PX - BUTT_CLEAR_PX - BUTT_SLACK_PX and depth <= handover_px - BUTT_SLACK_PX
-        if inwards < -LEADS_OUT and next_tile_holds_it:
-            return False
-        if inwards > LEADS_IN and near >= BUTT_CLEAR_PX:
-            return True
+    is_in_next_tile = far + BUTT_CLEAR_PX + BUTT_SLACK_PX <= overlap_px and depth + BUTT_SLACK_PX <= undecided_px
+    if edge is Edge.TILE and inwards < -MIN_SINE_OUT and is_in_next_tile:
+        return False
+    if edge is Edge.TILE and inwards > MIN_SINE_IN and near >= BUTT_CLEAR_PX:
+        return True
     whole = near >= WHOLE_PX and depth >= MIDDLE_PX - SLACK_PX
     return depth >= MIDDLE_PX or whole or near >= (CLEAR_PX if edge is Edge.UNSEEN else CONTEXT_PX)
 
@@ -55,11 +56,13 @@ def _is_trusted(stem: Stem, row: Row, left: int) -> bool:
     """Whether a tile's finding lies on the belt, and no other tile has a better view of it."""
     (x0, y0, x1, y1), direction = stem.row[XYXY], stem.direction
     top, bottom, right = row.strip.top_px, row.strip.bottom_px, left + min(row.strip.width_px, TILE_PX)
+    overlap_px = TILE_PX - row.lefts[1] if len(row.lefts) > 1 else 0
+    on_left, on_right = (Edge.NOTHING if left == row.lefts[end] else Edge.TILE for end in (0, -1))
     return (
-        _may_report(row.below, bottom - y1, bottom - y0, -direction.imag, bottom - row.decided_px)
+        _may_report(row.below, bottom - y1, bottom - y0, -direction.imag, undecided_px=bottom - row.decided_px)
         and _may_report(row.above, y0 - top, y1 - top, direction.imag)
-        and _may_report(Edge.TILE if left else Edge.NOTHING, x0 - left, x1 - left, direction.real)
-        and _may_report(Edge.NOTHING if left == row.lefts[-1] else Edge.TILE, right - x1, right - x0, -direction.real)
+        and _may_report(on_left, x0 - left, x1 - left, direction.real, overlap_px)
+        and _may_report(on_right, right - x1, right - x0, -direction.real, overlap_px)
     )
 
 
@@ -81,21 +84,27 @@ class Settler:
 
     def __init__(self) -> None:
         self._known: list[Stem] = []
+        self._deferred: list[Stem] = []  # what the last row found and left to this one
         self._decided_px = 0
 
     def settle(self, row: Row, tiles: Sequence[Detections]) -> Detections:
         """The stems that this row makes certain, in millimetres across and along the belt."""
         top_px = row.strip.top_px
         self._known = known = [stem for stem in self._known if stem.row[3] >= top_px]
-        remembered = len(known)
+        remembered, deferred = len(known), []
         for left, found in zip(row.lefts, tiles, strict=True):
-            if len(found):
-                # Findings that the tile cannot speak for are paired too, or a neighbour would take their place.
-                fresh = _unmatched(stems_in(found.moved(offset=(left, top_px))), known)
-                known += [
-                    stem for stem in fresh if stem.centre.imag >= self._decided_px and _is_trusted(stem, row, left)
-                ]
+            if not len(found):
+                continue
+            # Findings that the tile may not report are paired too, or a neighbour would take their place.
+            for stem in _unmatched(stems_in(found.moved(offset=(left, top_px))), known):
+                if not _is_trusted(stem, row, left):
+                    deferred.append(stem)
+                elif stem.centre.imag >= self._decided_px:
+                    known.append(stem)
+                else:  # it is shorter than the last row saw it, and so in belt that is decided; give that row's view
+                    known += [earlier for earlier in self._deferred if same_stem(earlier, stem)][:1]
         self._decided_px = row.decided_px
+        self._deferred = [stem for stem in deferred if stem.centre.imag >= row.decided_px]
         settled = Detections.of([stem.row for stem in known[remembered:]])
         return settled.moved(scale=(row.pixel.across_mm, row.pixel.along_mm))
 

@@ -32,7 +32,7 @@ class Row:
     pixel: PixelSize
     above: Edge
     below: Edge
-    decided_px: int  # no later row speaks for a centre before this
+    decided_px: int  # no later row reports a centre before this
 
 
 class Stitcher:

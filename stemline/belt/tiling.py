@@ -11,11 +11,11 @@ STRIDE_PX = TILE_PX - OVERLAP_PX
 MIDDLE_PX = OVERLAP_PX // 2
 """Every point of the belt is at least this deep in some tile."""
 SLACK_PX = 10
-"""Two tiles place a centre a little differently, so each also speaks for this much beyond its middle."""
+"""Two tiles place a centre a little differently, so each also reports this far beyond its middle."""
 CONTEXT_PX = 32
 """A box this far from a seam is whole and in its surroundings, so it need not wait for the next tile."""
 UNDECIDED_PX, HURRIED_PX = OVERLAP_PX - CONTEXT_PX, MIDDLE_PX + SLACK_PX
-"""The next row may still speak for centres this near a row's end: as a rule, and to keep to a decision distance."""
+"""The next row may still report centres this near a row's end: as a rule, and to keep to a decision distance."""
 PADDING = 114
 """The grey that fills a tile beyond the picture. Repeating the edge would draw stalks."""
 

@@ -20,7 +20,7 @@ SLOTS = FIRST_SLOTS[-1]
 # Per anchor: centre x y, size w h, objectness, butt x y, base x y, grip x y, one logit a class,
 # and last the clearance, if the model has it.
 CENTRE, SIZE, OBJECTNESS, ENDS, GRIP, FIRST_CLASS = slice(0, 2), slice(2, 4), 4, slice(5, 9), slice(9, 11), 11
-CLEARANCE = -1
+CLEARANCE_FIELD = -1
 MAX_LOG_SIZE = 6.0
 """Sizes are cut off at this many e-folds of the anchor, so that exp() cannot overflow."""
 MAX_END = 2.0

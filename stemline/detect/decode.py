@@ -11,7 +11,7 @@ from stemline.belt.tiling import TILE_PX
 from stemline.detect.card import (
     ANCHORS_PER_CELL,
     CENTRE,
-    CLEARANCE,
+    CLEARANCE_FIELD,
     ENDS,
     FIRST_SLOTS,
     GRIP,
@@ -98,6 +98,8 @@ class Decoder:
         butt, base = centre + bounded[:, ENDS][:, :2] * reach, centre + bounded[:, ENDS][:, 2:] * reach
         grip = (butt + base) / 2 + bounded[:, GRIP] * reach
         score = chances[:, OBJECTNESS, None] * chances[:, self._card.class_fields].max(1, keepdims=True)
-        clearance = fields[:, CLEARANCE, None].clip(0, 1) * (MAX_CLEARANCE_MM if self._card.has_clearance else np.nan)
+        clearance = fields[:, CLEARANCE_FIELD, None].clip(0, 1) * (
+            MAX_CLEARANCE_MM if self._card.has_clearance else np.nan
+        )
         columns = [centre - half, centre + half, butt, base, grip, clearance, score, classes]
         return np.concatenate(columns, 1, dtype=np.float32)

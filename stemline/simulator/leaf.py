@@ -38,7 +38,7 @@ def _fold(rng: Generator, shape: Shape, mm_per_px: float) -> tuple[Floats, Float
     veins = np.stack([draw_veins(rng, slopes.shape[1:], mm_per_px) for _ in range(2)])[is_blade]
     cosines[0] *= -1
     left = min(x.min(), path.min()) - BORDER_MM / mm_per_px
-    size = (len(path), int(max(x.max(), path.max()) + BORDER_MM / mm_per_px - left))
+    size = (len(path), int(max(x.max(), path.max()) + BORDER_MM / mm_per_px - left) + 2)
     rows = np.repeat(np.tile(np.arange(size[0]), 2), is_blade.sum(2).ravel())
     # A depth buffer. Each point's height, veins and side are packed into one number, with the height first.
     packed = ((height + 512) * 16).astype(np.int32) << 9 | (veins * 255).astype(np.int32) << 1 | (cosines < 0)[is_blade]

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -42,7 +43,7 @@ def _widened(state: Any) -> Any:
 class Checkpoint:
     path: Path
     run: str  # all that must be the same for a run to go on
-    same_data: Sequence[str] = ()  # the parts of `run` that a checkpoint of an earlier format must share
+    start_names: Sequence[str] = ()  # the parts of `run` that name the starting model
 
     def save(self, learner: Learner, optimisers: Sequence[Optimizer], history: History) -> None:
         states = [learner.state_dict(), *(optimiser.state_dict() for optimiser in optimisers)]
@@ -84,8 +85,10 @@ class Checkpoint:
             raise StemlineError(f"checkpoint {self.path} is damaged; delete it to start afresh") from error
         if version not in range(1, FORMAT_VERSION + 1):
             raise StemlineError(f"checkpoint {self.path} has format {version!r}, from a later Stemline")
-        # An earlier release had another bundled model and other numbers of steps, so only its data must match.
-        if not (run == self.run if version == FORMAT_VERSION else all(part in run for part in self.same_data)):
+        pattern = re.escape(self.run)
+        for name in self.start_names if version < FORMAT_VERSION else ():  # that release had another bundled model
+            pattern = ".*".join(pattern.rsplit(re.escape(name), 1))
+        if not re.fullmatch(pattern, run, re.DOTALL):
             raise StemlineError(
                 f"checkpoint {self.path} is from another run ({run}) than this ({self.run}); repeat that or delete it"
             )

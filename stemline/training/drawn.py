@@ -121,8 +121,8 @@ def _maps(things: Sequence[Placed], on_top: Image, layers: Image) -> Image:
     run, is_leaf = runs[owner], runs[owner] != 0
     along = ((x + 1j * y - butts[owner]) / np.where(is_leaf, run, 1)).real.clip(0, 1)
     heading = np.sign(run)
-    lie = np.dstack([is_leaf, along, (heading.real + 1) / 2, (heading.imag + 1) / 2])
-    return np.dstack([outlines, (lie * 255).round().astype(np.uint8)])
+    pose = np.dstack([is_leaf, along, (heading.real + 1) / 2, (heading.imag + 1) / 2])
+    return np.dstack([outlines, (pose * 255).round().astype(np.uint8)])
 
 
 def _scene(rng: Generator, stock: _Stock) -> _Scene:

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import time
@@ -59,9 +60,9 @@ def _validation_loss(learner: Learner, samples: Sequence[Sample]) -> float:
 def take_step(
     learner: Learner, optimisers: Sequence[torch.optim.Optimizer], batch: list[Sample], share: float
 ) -> float:
-    loss, outlines = learner.train()(batch)
+    loss, map_loss = learner.train()(batch)
     learner.zero_grad()
-    (loss + outlines).backward()
+    (loss + map_loss).backward()
     if not nn.utils.clip_grad_norm_(learner.parameters(), 10, foreach=True).isfinite():
         raise StemlineError("training diverged: its gradients are no longer finite; try another --seed")
     for optimiser in optimisers:
@@ -83,6 +84,7 @@ def fit(
     loaders = min(threads // 2, MAX_LOADERS if device.type == "cuda" else 2)
     if device.type == "cpu":  # a thread that shares its core with a loader holds up all the others
         torch.set_num_threads(threads - loaders)
+    multiprocessing.set_forkserver_preload([__name__])  # so that only one process spends seconds importing torch
     steps = Batches(supply, recipe, seed, first)
     batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_start_loader)
     between = max(recipe.steps // VALIDATIONS, 10)

@@ -150,11 +150,10 @@ def _finish(out: Path, learner: Learner, course: Course, history: History) -> No
 
 
 def _checkpoint(job: Job, course: Course, card: Card, start: Model | None) -> Checkpoint:
-    network = "" if card.network.startswith("small") else card.network
-    marks = [card.trained_on, course.fingerprint, start.checksum[:12] if start else "", network]
+    trained_on, checksum = (start.card.trained_on, start.checksum[:12]) if start else ("", "")
+    marks = [card.trained_on, course.fingerprint, checksum, "" if card.network.startswith("small") else card.network]
     path = job.out.with_name(f"{job.out.name}.checkpoint")
-    same_data = (course.title, course.fingerprint, f"seed {job.seed}", network)
-    return Checkpoint(path, ", ".join(filter(None, marks)), same_data)
+    return Checkpoint(path, ", ".join(filter(None, marks)), (trained_on, checksum) if start else ())
 
 
 def train(job: Job) -> None:

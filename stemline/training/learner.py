@@ -10,7 +10,7 @@ from torch.nn import functional
 from stemline.detect.card import STRIDES, Card
 from stemline.training.loss import Targets, detection_loss
 from stemline.training.network import Network
-from stemline.training.sample import IS_LEAF, LIE, MAP_STRIDE, OUTLINES, Sample
+from stemline.training.sample import IS_LEAF, MAP_STRIDE, OUTLINES, POSE, Sample
 
 OUTLINE_WEIGHTS = (60.0, 12.0, 60.0, 10.0)
 
@@ -33,14 +33,14 @@ def _quiet_head(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
     return head
 
 
-def _map_loss(outlines: Tensor, lie: Tensor, maps: Tensor) -> Tensor:
+def _map_loss(outlines: Tensor, pose: Tensor, maps: Tensor) -> Tensor:
     weights = torch.tensor(OUTLINE_WEIGHTS, device=maps.device)[:, None, None]
     outline_loss = functional.binary_cross_entropy_with_logits(outlines, maps[:, OUTLINES] / 255, weights)
     is_leaf, coarser = maps[:, IS_LEAF, None] / 255, STRIDES[1] // MAP_STRIDE
     cover = functional.avg_pool2d(is_leaf, coarser)
-    true_lie = functional.avg_pool2d((maps[:, LIE] / 127.5 - 1) * is_leaf, coarser) / cover.clamp(1e-3)
+    true_pose = functional.avg_pool2d((maps[:, POSE] / 127.5 - 1) * is_leaf, coarser) / cover.clamp(1e-3)
     weight = cover.sqrt()  # so that narrow leaves count nearly as much as broad ones
-    misses = functional.smooth_l1_loss(lie, true_lie, reduction="none", beta=0.3)
+    misses = functional.smooth_l1_loss(pose, true_pose, reduction="none", beta=0.3)
     return outline_loss + (misses * weight).sum() / weight.sum().clamp(1)
 
 
@@ -57,7 +57,7 @@ class Learner(nn.Module):
         self.network = Network(card)
         finer, widths = STRIDES[0] // MAP_STRIDE, self.network.widths
         self.outline_head = nn.Sequential(_quiet_head(widths[0], OUTLINES.stop * finer**2, -3), nn.PixelShuffle(finer))
-        self.direction_head = _quiet_head(widths[1], LIE.stop - LIE.start, 0)
+        self.direction_head = _quiet_head(widths[1], POSE.stop - POSE.start, 0)
 
     def forward(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
         """The loss on the objects, and the loss on the maps."""
@@ -66,9 +66,9 @@ class Learner(nn.Module):
         with torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device)):
             necks = self.network.necks(pictures)
             heads = [*self.network.predict(necks), self.outline_head(necks[0]), self.direction_head(necks[1])]
-        *heads, outlines, lie = (head.float() for head in heads)
+        *heads, outlines, pose = (head.float() for head in heads)
         loss = detection_loss(heads, Targets.of(samples, device), self.card, pictures.shape[1])
         maps = [sample.maps for sample in samples if sample.maps is not None]
         if not maps:
             return loss, torch.zeros_like(loss)
-        return loss, _map_loss(outlines, lie, torch.from_numpy(np.stack(maps)).to(device).permute(0, 3, 1, 2))
+        return loss, _map_loss(outlines, pose, torch.from_numpy(np.stack(maps)).to(device).permute(0, 3, 1, 2))

@@ -12,7 +12,7 @@ from stemline.belt.detections import MAX_CLEARANCE_MM
 from stemline.detect.card import (
     ANCHORS_PER_CELL,
     CENTRE,
-    CLEARANCE,
+    CLEARANCE_FIELD,
     ENDS,
     GRIP,
     MAX_LOG_SIZE,
@@ -141,7 +141,7 @@ def detection_loss(maps: Sequence[Tensor], targets: Targets, card: Card, side_px
     say = torch.where(answers, 1, chosen[:, OBJECTNESS].detach().sigmoid())
     placing = 2 * (1 - giou) + 3 * end_error + 3 * grip_error
     if card.has_clearance:
-        placing = placing + 1.5 * _clearance_miss(chosen[:, CLEARANCE], targets.clearance_mm[stem])
+        placing = placing + 1.5 * _clearance_miss(chosen[:, CLEARANCE_FIELD], targets.clearance_mm[stem])
     placing = placing * (visible >= PLACEABLE) * say
     named = functional.one_hot(targets.classes[stem], len(card.classes)).float()
     logits = chosen[:, card.class_fields]

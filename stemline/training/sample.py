@@ -19,8 +19,8 @@ OPTIONAL = 0.5
 """The visible share that is given to a stem which need not be found."""
 # The channels of `Sample.maps`, each from 0 to 255. Outlines: where stems show, edges, tips, and overlapping leaves.
 # Then, for the leaf on top: whether there is one, how far along it this is, and the x and y of its direction.
-OUTLINES, IS_LEAF, LIE, DIRECTION = slice(0, 4), 4, slice(5, 8), slice(6, 8)
-MAP_CHANNELS = LIE.stop
+OUTLINES, IS_LEAF, POSE, DIRECTION = slice(0, 4), 4, slice(5, 8), slice(6, 8)
+MAP_CHANNELS = POSE.stop
 
 
 @dataclass(frozen=True)

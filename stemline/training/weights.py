@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stemline.belt.tiling import TILE_PX
-from stemline.detect.card import ANCHORS_PER_CELL, CLEARANCE, FIRST_CLASS, SIZE, Card
+from stemline.detect.card import ANCHORS_PER_CELL, CLEARANCE_FIELD, FIRST_CLASS, SIZE, Card
 from stemline.detect.model import INPUT, OUTPUTS, Model
 from stemline.errors import StemlineError
 from stemline.training.blocks import Conv
@@ -70,7 +70,7 @@ def _take_head(head: nn.Conv2d, level: int, old_parts: list[Tensor], old: Card, 
         FIRST_CLASS + new.classes.index(name): row for row, name in enumerate(names, FIRST_CLASS) if name in new.classes
     }
     if old.has_clearance and new.has_clearance:
-        rows[CLEARANCE] = CLEARANCE
+        rows[CLEARANCE_FIELD] = CLEARANCE_FIELD
     assert head.bias is not None
     for part, old_part in zip((head.weight, head.bias), old_parts, strict=True):
         taken = old_part.unflatten(0, (ANCHORS_PER_CELL, -1))[:, list(rows.values())]

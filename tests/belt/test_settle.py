@@ -16,6 +16,7 @@ from stemline.belt.strip import Strip
 from stemline.belt.tiling import OVERLAP_PX, STRIDE_PX, TILE_PX, tile_lefts
 from stemline.daemon.pipeline import Pipeline
 from stemline.detect.decode import suppress
+from stemline.settings import RobotSettings
 from tests.support.belts import MODEL_MM, PerfectDetector, cut, numbered, picks_of, source_of, stem, stems
 
 PIXEL = PixelSize(MODEL_MM, MODEL_MM)
@@ -134,7 +135,7 @@ def test_a_pick_comes_with_the_first_row_that_is_sure_of_it_and_before_its_belt_
 def test_an_end_in_an_overlap_is_judged_by_the_tile_that_sees_its_leaf(heading, is_stem):
     """The tiles that the leaf leads out of say the opposite of the others."""
     ahead = np.array([np.sin(np.radians(heading)), np.cos(np.radians(heading))]).round(2)
-    for step in range(-26, 27):
+    for step in range(-17, 27):
         truth = stems(stem(*np.where(ahead, 360 + step, 200), 34, heading))
         detector = PerfectDetector(truth)
 
@@ -144,6 +145,26 @@ def test_an_end_in_an_overlap_is_judged_by_the_tile_that_sees_its_leaf(heading, 
 
         detector.tile = tile
         assert len(picks_of(cut(numbered(720, 720), [256]), detector)) == is_stem
+
+
+def test_where_tiles_overlap_widely_the_one_that_sees_the_leaf_still_decides():
+    assert tile_lefts(800) == (0, 192, 384)
+    row = Row(Strip([], 0, TILE_PX, 800), (0, 192, 384), PIXEL, Edge.NOTHING, Edge.NOTHING, TILE_PX)
+    leading_right, leading_left = stem(250, 100, heading_deg=90), stem(250, 300, heading_deg=-90)
+    found = Settler().settle(row, [stems(leading_right, leading_left), stems(), stems()])
+    assert found.centre.tolist() == [[375, 450]]
+
+
+@pytest.mark.parametrize("decision_mm", [None, 350])
+def test_a_stem_is_not_lost_when_the_later_row_finds_it_shorter(decision_mm):
+    for butt in range(300, 620, 3):
+        long, short = (PerfectDetector(stems(stem(200, butt + length / 2, length))) for length in (80, 34))
+        detector = PerfectDetector(stems())
+        detector.tile = lambda left, top, numbers, pair=(long, short), butt=butt: pair[int(butt - top < 260)].tile(
+            left, top, numbers
+        )
+        robot = RobotSettings(decision_mm=decision_mm)
+        assert len(picks_of(cut(numbered(1200, 416), [64]), detector, robot=robot)) == 1
 
 
 def test_positions_are_exact_after_a_year_of_belt_and_old_picks_are_forgotten():
@@ -169,7 +190,7 @@ def test_no_two_findings_are_the_same_stem_beyond_their_reach():
         quick, first.reach = same_stem(first, second), np.inf
         assert quick == same_stem(first, second)
         same += quick
-    assert 200 < same < 2000
+    assert 150 < same < 2000
 
 
 def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():

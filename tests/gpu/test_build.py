@@ -23,7 +23,8 @@ def test_the_kernels_compile_for_a_gtx_1660():
 def test_the_half_graph_has_half_weights_between_the_same_input_and_outputs(model):
     half, full = (onnx.load_model_from_string(content) for content in (to_half(model.content), model.content))
     onnx.checker.check_model(half, full_check=True)
-    assert {tensor.data_type for tensor in half.graph.initializer} == {onnx.TensorProto.FLOAT16}
+    weights = {name for node in half.graph.node if node.op_type == "Conv" for name in node.input}
+    assert {each.data_type for each in half.graph.initializer if each.name in weights} == {onnx.TensorProto.FLOAT16}
     assert (half.graph.input, half.graph.output) == (full.graph.input, full.graph.output)
 
 

@@ -52,7 +52,7 @@ def start(model, folder, **options):
 
 
 def places(picks):
-    return np.array([(pick.along_mm, pick.across_mm) for pick in picks])
+    return np.array([(pick.along_mm, pick.across_mm, pick.clearance_mm) for pick in picks])
 
 
 def test_an_fp16_graph_and_the_kernels_give_the_cpus_picks(trt, model, tmp_path, short_belt):
@@ -79,7 +79,7 @@ def test_a_backlog_runs_in_full_batches_with_the_same_answers(
 ):
     block = Block(short_belt.picture, "")
     rows = list(Stitcher(block, PixelSize(0.75, 0.75), 1.5, prepare=lambda _: None).push(block))
-    wide = Strip.of(np.tile(rows[2].strip.picture(), (1, 6, 1)))
+    wide = Strip.of(np.hstack([row.strip.picture() for row in rows * 2][:6]))
     orders = [(row.strip, row.lefts) for row in rows * 2] + [(wide, tile_lefts(wide.width_px))]
     host_cuda.eager_uploads, queued = eager_uploads, threading.Event()
     with closing(gpu.GpuDetector(model, tmp_path)) as detector:

@@ -135,7 +135,8 @@ def test_the_papers_rate_falls_when_the_loss_has_not_fallen_twice_running(epochs
     assert PaperRecipe(100, 2).rate_share([*np.repeat(epochs, 2), 9]) == pytest.approx(share)
 
 
-def test_anchors_fit_even_one_box_and_grow_from_grid_to_grid():
-    assert np.array(fit_anchors(np.array([[30.0, 30.0]]))) == pytest.approx(np.full((9, 2), 30), rel=0.11)
-    areas = np.prod(fit_anchors(np.random.default_rng(0).uniform(10, 200, (300, 2))), 1)
-    assert (np.diff(areas) >= 0).all()
+@pytest.mark.parametrize(("side", "grid"), [(12, 0), (30, 1), (80, 1), (200, 2)])
+def test_boxes_of_one_size_get_their_anchors_on_the_grid_that_suits_them(side, grid):
+    grids = np.reshape(fit_anchors(np.full((1, 2), float(side))), (3, 3, 2))
+    assert grids[grid] == pytest.approx(np.full((3, 2), side), rel=0.11)
+    assert (np.diff(grids.mean((1, 2))) > 0).all()

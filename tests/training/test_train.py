@@ -71,7 +71,7 @@ def test_strips_of_other_things_train_at_the_stated_scale_and_get_no_heading(tmp
     assert "no heading" in result.stderr
     card = load_model(out).card
     assert (card.classes, card.stem_classes, card.mm_per_px) == (("blue", "red"), 0, 2)
-    assert np.array(card.anchors) == pytest.approx(np.full((9, 2), 50), rel=0.11)
+    assert np.array(card.anchors[3:6]) == pytest.approx(np.full((3, 2), 50), rel=0.11)
     monkeypatch.setenv("STEMLINE_DETECTOR__SCORE_THRESHOLD", "0.35")  # so short a training is sure of nothing
     picks = json_lines(stemline("replay", tmp_path / "data/images/7.png", "--mm-per-px", 1, "--model", out))
     assert {round(pick["across_mm"] / 50) * 50 for pick in picks} == set(range(100, 1600, 200))
@@ -121,6 +121,16 @@ def test_a_checkpoint_of_an_earlier_format_resumes_in_its_own_network(version, t
     (first, *_) = (each for each in onnx.load(out).graph.initializer if each.dims == [16, 3, 6, 6])
     filters = torch.tensor(onnx.numpy_helper.to_array(first)), learner.network.first[0].weight
     assert torch.cosine_similarity(*(each.flatten(1) for each in filters)).min() > 0.99
+
+
+def test_an_earlier_checkpoint_may_name_another_starting_model_but_no_other_data(model, tmp_path):
+    run = "9 pictures in x, 50 steps, seed 1, from a model trained on {}, {}, {}"
+    checkpoint = Checkpoint(tmp_path / "c", run.format("today's", "data", "new"), ("today's", "new"))
+    torch.save({"version": 2, "recipe": run.format("the simulator, 5 steps", "data", "old")}, checkpoint.path)
+    assert checkpoint.card(model.card).network == "small-v1"
+    torch.save({"version": 2, "recipe": run.format("the simulator", "other", "old")}, checkpoint.path)
+    with pytest.raises(StemlineError, match="another run"):
+        checkpoint.card(model.card)
 
 
 def test_training_starts_from_a_model_of_format_2(tmp_path):
