@@ -22,7 +22,7 @@ MM_PER_PX, DRAWING_MM_PER_PX = 1.5, 1.0
 """Things are drawn fine and then shrunk, as a camera's picture is."""
 SCENE_PX = 704
 STOCK_SIZE, RECENT_SCENES = 1200, 200
-CROPS_PER_SCENE = 14
+CROPS_PER_SCENE = 18
 """A scene takes longer to draw than to learn from, so each gives many crops, turned and relit."""
 
 type Drawer = Callable[[Generator, float], Sprite]

@@ -6,13 +6,15 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from functools import cache
 from itertools import islice
 
 import cv2
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from tqdm import tqdm
 
@@ -43,6 +45,17 @@ class Batches(IterableDataset[list[Sample]]):
             yield list(islice(stream(side_px), count))
 
 
+class Replica:
+    """A learner that shares another's weights, on a thread of its own.
+
+    The layers are too small for torch to share each one between two cores, so each core takes half a batch.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = deepcopy(learner, {id(weight): weight for weight in learner.parameters()})
+        self.thread = ThreadPoolExecutor(1)
+
+
 def _start_loader(_loader: int) -> None:
     """A shutdown signals the loaders too, and torch would report their death in the middle of the last checkpoint."""
     cv2.setNumThreads(1)
@@ -57,18 +70,33 @@ def _validation_loss(learner: Learner, samples: Sequence[Sample]) -> float:
     return float(np.mean([learner(samples[at : at + size])[0].item() for at in range(0, len(samples), size)]))
 
 
+def _gradients(learner: Learner, samples: Sequence[Sample]) -> tuple[float, Sequence[Tensor]]:
+    loss, map_loss = learner.train()(samples)
+    return loss.item(), torch.autograd.grad(loss + map_loss, list(learner.parameters()), materialize_grads=True)
+
+
 def take_step(
-    learner: Learner, optimisers: Sequence[torch.optim.Optimizer], batch: list[Sample], share: float
+    learner: Learner,
+    optimisers: Sequence[torch.optim.Optimizer],
+    batch: list[Sample],
+    share: float,
+    replica: Replica | None = None,
 ) -> float:
-    loss, map_loss = learner.train()(batch)
-    learner.zero_grad()
-    (loss + map_loss).backward()
+    """With a replica, that works on half of the batch at the same time."""
+    if replica is None:
+        parts = [_gradients(learner, batch)]
+    else:
+        other = replica.thread.submit(_gradients, replica.learner, batch[1::2])
+        parts = [_gradients(learner, batch[::2]), other.result()]
+    losses, gradients = zip(*parts, strict=True)
+    for weight, *own in zip(learner.parameters(), *gradients, strict=True):
+        weight.grad = torch.empty_like(weight).copy_(sum(own) / len(own))  # fused Adam needs the weight's own layout
     if not nn.utils.clip_grad_norm_(learner.parameters(), 10, foreach=True).isfinite():
         raise StemlineError("training diverged: its gradients are no longer finite; try another --seed")
     for optimiser in optimisers:
         optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * share
         optimiser.step()
-    return float(loss.item())
+    return float(np.mean(losses))
 
 
 def fit(
@@ -82,8 +110,9 @@ def fit(
     losses, first, saved_s = history.losses, len(history.losses), time.monotonic()
     threads = torch.get_num_threads()
     loaders = min(threads // 2, MAX_LOADERS if device.type == "cuda" else 2)
-    if device.type == "cpu":  # a thread that shares its core with a loader holds up all the others
-        torch.set_num_threads(threads - loaders)
+    replica = Replica(learner) if device.type == "cpu" and threads > 1 else None
+    if replica:
+        torch.set_num_threads(max((threads - loaders) // 2, 1))
     multiprocessing.set_forkserver_preload([__name__])  # so that only one process spends seconds importing torch
     steps = Batches(supply, recipe, seed, first)
     batches = DataLoader(steps, None, num_workers=loaders, collate_fn=list, worker_init_fn=_start_loader)
@@ -91,7 +120,7 @@ def fit(
     try:
         with tqdm(batches, f"training on {device}", recipe.steps, initial=first, unit="step", mininterval=5) as bar:
             for batch in bar:
-                losses.append(take_step(learner, optimisers, batch, recipe.rate_share(losses)))
+                losses.append(take_step(learner, optimisers, batch, recipe.rate_share(losses), replica))
                 if (recipe.steps - len(losses)) % between == 0:
                     history.validation[len(losses)] = validation = _validation_loss(learner, held_out)
                     bar.set_postfix(loss=np.nanmean(losses[-between:]), validation=validation)

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 EPOCHS = 100
 FOLDER_STEPS = (1500, 12000)
 """The default recipe keeps its epochs within these, which two cores manage in under an hour."""
-SIMULATOR_STEPS = 40000
+SIMULATOR_STEPS, SIMULATOR_BATCH_FACTOR = 23000, 2
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,15 @@ def _starting_model(job: Job) -> Model | None:
 
 def _recipe(job: Job, epoch_px: int, fine_tuning: bool) -> Recipe:
     side_px, batch = WHOLE_TILES if job.recipe == "paper" else CROPS
-    per_epoch = epoch_px / (batch * side_px**2)
+    factor = SIMULATOR_BATCH_FACTOR if job.folder is None and job.recipe == "default" else 1
+    per_epoch = epoch_px / (factor * batch * side_px**2)
     steps = job.steps or math.ceil((job.epochs or EPOCHS) * per_epoch)
     if job.recipe == "default" and not (job.steps or job.epochs):
         steps = int(np.clip(steps, *FOLDER_STEPS)) if job.folder else SIMULATOR_STEPS
     log.info("%d steps, or %.3g epochs", steps, steps / per_epoch)
-    return PaperRecipe(steps, math.ceil(per_epoch)) if job.recipe == "paper" else DefaultRecipe(steps, fine_tuning)
+    return (
+        PaperRecipe(steps, math.ceil(per_epoch)) if job.recipe == "paper" else DefaultRecipe(steps, fine_tuning, factor)
+    )
 
 
 def _prepare(job: Job, start: Model | None, scratch: IO[bytes]) -> tuple[Course, Recipe]:
