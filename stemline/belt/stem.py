@@ -11,6 +11,8 @@ ASKEW = 0.35
 """It is also another stem if the sine of the angle between them is greater than this."""
 SHARED_LENGTH = 0.25
 """It is also another stem if less than this share of it lies alongside the longer one."""
+SURE_SCORE, SAME_GRIP_PX = 0.75, 9.0
+"""But an unsure finding whose grip point is this near another's is most often the same stem at a wrong angle."""
 SAME_BOX_IOU = 0.5
 """Objects with no ends have only their boxes to compare."""
 
@@ -26,8 +28,8 @@ class Stem:
         self.centre = centre = complex(left + right, top + bottom) / 2
         self.butt, self.base = butt, base = complex(butt_x, butt_y), complex(base_x, base_y)
         self.length = abs(base - butt)
-        radius = max(abs(butt - centre), abs(base - centre), abs(complex(left, top) - centre))
-        self.reach = (1 + ASKEW) * radius + APART_PX / 2
+        radius = max(abs(butt - centre), abs(base - centre), abs(self.grip - centre), abs(complex(left, top) - centre))
+        self.reach = (1 + ASKEW) * radius + max(APART_PX, SAME_GRIP_PX) / 2
 
     @property
     def direction(self) -> complex:
@@ -46,7 +48,8 @@ def same_stem(a: Stem, b: Stem) -> bool:
     longer, shorter = (a, b) if a.length >= b.length else (b, a)
     if shorter.length <= NO_LENGTH:
         return a.class_index == b.class_index and _share_a_box(a.row, b.row)
-    return _along_one_line(longer, shorter)
+    is_unsure_repeat = abs(a.grip - b.grip) < SAME_GRIP_PX and min(a.score, b.score) < SURE_SCORE
+    return is_unsure_repeat or _along_one_line(longer, shorter)
 
 
 def _share_a_box(a: list[float], b: list[float]) -> bool:

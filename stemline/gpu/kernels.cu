@@ -87,6 +87,8 @@ static __device__ bool same_box(const float* a, const float* b) {
 
 static __device__ bool same_stem(const float* a, const float* b) {
     if (fminf(stem_length(a), stem_length(b)) <= (float)NO_LENGTH) return a[CLASS] == b[CLASS] && same_box(a, b);
+    const float grips_apart = hypotf(a[GRIP] - b[GRIP], a[GRIP + 1] - b[GRIP + 1]);
+    if (fminf(a[SCORE], b[SCORE]) < (float)SURE_SCORE && grips_apart < (float)SAME_GRIP_PX) return true;
     const float* longer = stem_length(a) >= stem_length(b) ? a : b;
     const float* shorter = longer == a ? b : a;
     const float length = stem_length(longer);

@@ -46,6 +46,8 @@ CONSTANTS = {
     "SCORE": detections.SCORE,
     "CLASS": detections.CLASS,
     "APART_PX": stem.APART_PX,
+    "SURE_SCORE": stem.SURE_SCORE,
+    "SAME_GRIP_PX": stem.SAME_GRIP_PX,
     "ALIKE_PX": ALIKE_PX,
     "NO_LENGTH": detections.NO_LENGTH,
     "SAME_BOX_IOU": stem.SAME_BOX_IOU,

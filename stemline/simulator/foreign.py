@@ -47,7 +47,9 @@ def _fibre_colour(rng: Generator) -> Floats:
 
 def _any_colour(rng: Generator) -> Floats:
     return (
-        np.full(3, rng.choice((25, 130, 240))) + rng.normal(0, 6, 3) if rng.random() < 0.4 else rng.uniform(0, 255, 3)
+        np.full(3, rng.choice((25, 130, 240))) + rng.normal(0, 6, 3)
+        if rng.random() < 0.4
+        else rng.beta(0.6, 0.6, 3) * 220 + 20
     )
 
 

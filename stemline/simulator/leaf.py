@@ -93,7 +93,7 @@ def draw_leaf(rng: Generator, kind: Kind, mm_per_px: float) -> Sprite:
     picture = draw_blade_colours(rng, size, colour, mm_per_px)
     picture = mix(picture, pale(colour), underside * 0.7 * rng.random() ** 2)
     shade = _blade_shade(rng, height, veins, cover, mm_per_px)
-    shade *= 1 + rng.normal(0, 0.12) * (along - 0.5) - 0.3 * rng.random() ** 3 * along**8
+    shade *= 1 + rng.normal(0, 0.12) * (along - 0.5) - 0.4 * rng.random() ** 2 * along**10
 
     if rng.random() < 0.6:  # the blade is gathered at the butt, and its creases fan out from there
         ahead_mm = along * np.float32(shape.length_mm) + np.float32(rng.uniform(0, 40))

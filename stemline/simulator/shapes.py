@@ -44,7 +44,7 @@ def _rise(values: Floats, middle: float, width: float) -> Floats:
 
 def _blade(rng: Generator, kind: Kind, along: Floats, tail_mm: float) -> Floats:
     length, count, is_broad = along[-1], len(along), kind == "broad"
-    bare_mm = log_uniform(rng, 12, 75 if is_broad else 150) * (rng.random() < 0.65)
+    bare_mm = log_uniform(rng, 12, 75 if is_broad else 150) * (rng.random() < 0.6)
     t = ((along - bare_mm) / (length - bare_mm - tail_mm)).clip(0, 1)
     if is_broad:
         aspect, base_taper, tip_taper = rng.uniform(0.42, 0.85), rng.uniform(0.55, 1.3), rng.uniform(0.35, 0.75)
@@ -57,11 +57,11 @@ def _blade(rng: Generator, kind: Kind, along: Floats, tail_mm: float) -> Floats:
     if tail_mm:
         reach_mm, width_mm = tail_mm + rng.uniform(10, 50), rng.uniform(4, 20)
         tail = width_mm * ((length - along) / reach_mm).clip(0, 1) ** rng.uniform(0.3, 1.1) * (t > 0.6)
-        profile = np.hypot(profile, tail)
+        profile = np.hypot(profile, tail * (1 + rng.uniform(0, 0.35) * wobble(rng, count, 24)))
     wing_mm, roughness = 15 * rng.random() ** 1.5 * (rng.random() < 0.7), log_uniform(rng, 0.015, 0.1)
     halves, ruffle_mm = [], rng.uniform(0, 2.5)
     for _ in range(2):
-        wing = wing_mm * rng.uniform(0.2, 1.3) * _rise(along, bare_mm * rng.random(), rng.uniform(4, 50)) * (1 - t)
+        wing = wing_mm * rng.uniform(0.2, 1.3) * _rise(along, bare_mm * rng.random(), log_uniform(rng, 4, 50)) * (1 - t)
         half = np.hypot(profile * rng.uniform(0.82, 1.12), wing * (1 + 0.3 * wobble(rng, count, 14)))
         half *= 1 + roughness * (wobble(rng, count, 9) + 0.4 * wobble(rng, count, 30))
         half += (half > 2) * rng.uniform(0, 0.9) * wobble(rng, count, 90)

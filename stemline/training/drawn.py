@@ -24,6 +24,8 @@ SCENE_PX = 704
 STOCK_SIZE, RECENT_SCENES = 1200, 200
 CROPS_PER_SCENE = 18
 """A scene takes longer to draw than to learn from, so each gives many crops, turned and relit."""
+BARE_SHARE = 0.14
+"""Scenes with few leaves and much foreign matter. Without them, anything on an empty belt is taken for a stem."""
 
 type Drawer = Callable[[Generator, float], Sprite]
 OTHERS_PER_SCENE: dict[Drawer, float] = {draw_foreign_matter: 4, draw_strip: 2, draw_stain: 2, draw_crumb: 4}
@@ -65,9 +67,9 @@ class _Stock:
         choice = alike[: len(alike) // 8] if self._rng.random() < 0.3 else alike
         return [leaves[index] for index in self._rng.choice(choice, count)]
 
-    def scattered(self, draw: Drawer) -> list[Placed]:
+    def scattered(self, draw: Drawer, factor: float = 1) -> list[Placed]:
         rng, sprites = self._rng, self._others[draw]
-        spots = rng.uniform(0, SCENE_PX, (int(rng.exponential(OTHERS_PER_SCENE[draw])), 2))
+        spots = rng.uniform(0, SCENE_PX, (int(rng.exponential(factor * OTHERS_PER_SCENE[draw])), 2))
         return [place(rng, sprites[rng.integers(len(sprites))], spot, MM_PER_PX) for spot in spots]
 
 
@@ -80,17 +82,17 @@ def _beside(rng: Generator, leaf: Sprite, other: Placed) -> Placed:
     return place(rng, leaf, np.array([spot.real, spot.imag]), MM_PER_PX, turn=angle)
 
 
-def _lay_leaves(rng: Generator, stock: _Stock) -> list[Placed]:
+def _lay_leaves(rng: Generator, stock: _Stock, count: int) -> list[Placed]:
     leaves: list[Placed] = []
-    for leaf in stock.leaves(round(rng.triangular(4, 26, 42))):
-        if leaves and rng.random() < 0.12:
+    for leaf in stock.leaves(count):
+        if leaves and rng.random() < 0.14:
             leaves.append(_beside(rng, leaf, leaves[-1]))
         else:
             leaves.append(place(rng, leaf, rng.uniform(-30, SCENE_PX + 30, 2), MM_PER_PX, rng.uniform(0.8, 1.1)))
     return leaves
 
 
-def _ground(rng: Generator, stock: _Stock) -> Image:
+def _ground(rng: Generator, stock: _Stock, clutter: float) -> Image:
     picture = draw_belt(rng, (SCENE_PX, SCENE_PX), any_belt_colour(rng), MM_PER_PX, rng.random())
     if rng.random() < 0.25:
         picture = with_weave(rng, picture, MM_PER_PX)
@@ -98,7 +100,7 @@ def _ground(rng: Generator, stock: _Stock) -> Image:
         draw_seam(rng, picture, MM_PER_PX)
     if rng.random() < 0.2:
         draw_fixture(rng, picture, MM_PER_PX)
-    paint(picture, stock.scattered(draw_stain), NO_SHADOW)
+    paint(picture, stock.scattered(draw_stain, clutter), NO_SHADOW)
     return picture
 
 
@@ -126,8 +128,12 @@ def _maps(things: Sequence[Placed], on_top: Image, layers: Image) -> Image:
 
 
 def _scene(rng: Generator, stock: _Stock) -> _Scene:
-    picture = _ground(rng, stock)
-    things = [*_lay_leaves(rng, stock), *stock.scattered(draw_strip), *stock.scattered(draw_foreign_matter)]
+    is_bare = rng.random() < BARE_SHARE
+    count, clutter = (int(rng.integers(1, 4)), 3) if is_bare else (round(rng.triangular(4, 16, 34)), 1)
+    picture = _ground(rng, stock, clutter)
+    things = (
+        _lay_leaves(rng, stock, count) + stock.scattered(draw_strip) + stock.scattered(draw_foreign_matter, clutter)
+    )
     # Big things tend to go beneath, which gives many stems that lie on a blade.
     things.sort(key=lambda placed: -np.log(placed.sprite.bgra.size) + rng.normal(0, 2))
     things = [*stock.scattered(draw_crumb), *things]

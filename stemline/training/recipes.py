@@ -38,11 +38,11 @@ class Recipe(Protocol):
 class DefaultRecipe:
     steps: int
     fine_tuning: bool
-    batch_factor: int = 1
+    batch_factor: int = 1  # for the crops
 
     def batch(self, step: int) -> tuple[int, int]:
-        side_px, count = WHOLE_TILES if step >= (1 - WHOLE_TILE_SHARE) * self.steps else CROPS
-        return side_px, count * self.batch_factor
+        is_late = step >= (1 - WHOLE_TILE_SHARE) * self.steps
+        return WHOLE_TILES if is_late else (CROPS[0], CROPS[1] * self.batch_factor)
 
     def optimisers(self, learner: nn.Module) -> list[Optimizer]:
         """Muon for the dense convolutions that feed a batch norm, Adam for the rest."""

@@ -210,6 +210,7 @@ def test_when_scanning_stops_a_stem_cut_by_the_last_line_is_not_picked():
         (stem(100, 100, heading_deg=40), False),
         (stem(108, 100), False),
         (stem(113, 100, heading_deg=180, score=0.6), False),
+        (stem(106, 100, heading_deg=40, score=0.6), True),
         (stem(130, 100, score=0.6), False),
         (stem(100, 165), False),
         (stem(100, 100, score=0.6, class_index=1), True),

@@ -47,7 +47,7 @@ def test_a_finding_that_points_the_other_way_is_dropped_and_moves_nothing():
     assert suppress(stems(better, stem(101, 120, heading_deg=180, score=0.79))).rows.tolist() == [pytest.approx(better)]
 
 
-@given(st.floats(7.5, 25), st.floats(0, 360), st.sampled_from([0, 180]), st.floats(0.41, 0.9), st.floats(0.3, 0.7))
+@given(st.floats(9.5, 25), st.floats(0, 360), st.sampled_from([0, 180]), st.floats(0.41, 0.9), st.floats(0.3, 0.7))
 def test_no_grip_point_lies_between_two_stems(gap, heading, turn, score, share):
     aside = gap * np.array([np.cos(np.radians(heading)), -np.sin(np.radians(heading))])
     first, second = stem(100, 100, 40, heading, score), stem(*100 + aside, 40, heading + turn, 0.99 * score)

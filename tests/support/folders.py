@@ -34,8 +34,9 @@ def write(path, content):
 
 
 def write_drawn(folder, count, name="stem", with_ends=True, seed=5):
-    """Drawn tiles with their XML beside them."""
-    for index, sample in enumerate(islice(drawn_samples(416, seed, crops_per_scene=1), count)):
+    """Drawn tiles with their XML beside them. Each shows a whole stem."""
+    samples = (each for each in drawn_samples(416, seed, crops_per_scene=1) if (each.visible == 1).any())
+    for index, sample in enumerate(islice(samples, count)):
         objects = [
             voc_object(
                 [*low + 1, *high], name, int(visible < 0.85), **({"butt": butt, "base": base} if with_ends else {})
