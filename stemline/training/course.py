@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 DRAWN_EPOCH_TILES = 1575
 """The simulator has no end, so its epoch is the size of the paper's training set."""
+DRAWN_THRESHOLD = 0.4
+"""Chosen on belts of real leaves. Drawn tiles are harder than a belt, and would choose a threshold that misses more."""
 LOSS_SAMPLES = 64
 MAX_CLASSES = 200
 LEAST_BOX_PX = 3
@@ -44,6 +46,7 @@ class Course:
     box_sizes_px: Floats
     loss_samples: list[Sample]  # held out, like `validation`
     validation: Sequence[Labelled]
+    score_threshold: float | None = None  # None to choose it on `validation`
 
 
 def _box_sizes(samples: Sequence[Sample | PictureLabels]) -> Floats:
@@ -62,7 +65,9 @@ def drawn_course(steps: int, seed: int) -> Course:
     samples = list(tqdm(held_out, "drawing validation tiles", count, unit="tile", mininterval=5))
     validation = [_as_labelled(sample, f"tile {index}") for index, sample in enumerate(samples)]
     sizes_px, few = _box_sizes(samples), samples[:LOSS_SAMPLES]
-    return Course("the simulator", "", ("stem",), 1, MM_PER_PX, drawn_samples, sizes_px, few, validation)
+    return Course(
+        "the simulator", "", ("stem",), 1, MM_PER_PX, drawn_samples, sizes_px, few, validation, DRAWN_THRESHOLD
+    )
 
 
 def _sort_classes(names: Sequence[str], points: Floats) -> tuple[list[str], list[str]]:

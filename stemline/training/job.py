@@ -141,7 +141,7 @@ def _validate(model: Model, course: Course) -> Trial:
 def _finish(out: Path, learner: Learner, course: Course, history: History) -> None:
     graph = export(learner.network)
     faint = _validate(open_model(out, seal(graph, learner.card)), course)
-    threshold = best_threshold(faint.outcomes)
+    threshold = course.score_threshold or best_threshold(faint.outcomes)
     model = open_model(out, seal(graph, learner.card.model_copy(update={"score_threshold": threshold})))
     real = _validate(model, course)
     write_atomically(out, model.content)
