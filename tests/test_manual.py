@@ -17,7 +17,7 @@ from stemline.detect.model import load_model
 from stemline.labels.voc import read_voc
 from tests.support.processes import COMMAND, PATIENCE_S, ROOT, fetch, free_port, receive_until, refusal, stemline
 
-SHORTER = {"train": ["--steps", "4"], "record": ["--metres", "14"]}
+SHORTER = {"train": ["--steps", "4"], "record": ["--metres", "18"]}
 
 
 def commands(page):

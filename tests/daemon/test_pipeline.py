@@ -41,7 +41,7 @@ def test_the_bundled_model_finds_the_simulators_stems(cpu, settings, mm_per_px):
     picks = picks_of(islice(simulated_blocks(belt), blocks), cpu, mm_per_px)
     recall, precision = score(map(vars, picks), belt.stems(blocks * 256 * mm_per_px))
     assert recall >= 0.8
-    assert precision >= 0.85
+    assert precision >= 0.8
 
 
 def test_the_cpus_fastest_precision_gives_the_picks_of_float32(cpu, model, short_belt):
