@@ -109,7 +109,7 @@ FOREIGN_MATTER: dict[str, Callable[[Generator, float], Sprite]] = {
 
 
 def draw_foreign_matter(rng: Generator, mm_per_px: float) -> Sprite:
-    return FOREIGN_MATTER[rng.choice(list(FOREIGN_MATTER))](rng, mm_per_px)
+    return FOREIGN_MATTER[str(rng.choice(list(FOREIGN_MATTER)))](rng, mm_per_px)
 
 
 def _torn_blade(rng: Generator, length_mm: float, width_mm: float, mm_per_px: float) -> Sprite:

@@ -28,7 +28,7 @@ BORDER_MM = 10
 
 def _fold(rng: Generator, shape: Shape, mm_per_px: float) -> tuple[Floats, Floats]:
     """Planes of cover, height, veins and underside, as seen from above; and the midrib's column in each row."""
-    out_mm = np.arange(0, shape.blade_mm.max() + 2 * mm_per_px, mm_per_px, np.float32)
+    out_mm = np.arange(0, shape.blade_mm.max() + 2 * mm_per_px, mm_per_px, dtype=np.float32)
     slopes = draw_slopes(rng, shape, out_mm)
     cosines = np.cos(slopes)
     is_blade = out_mm < shape.blade_mm.T[..., None]

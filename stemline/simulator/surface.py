@@ -21,7 +21,7 @@ def any_belt_colour(rng: Generator) -> Floats:
         return rng.uniform(20, 235) + rng.normal(0, 25, 3)
     if rng.random() < 0.15:  # canvas, or a belt that tobacco has stained
         blue = rng.uniform(0.4, 0.85)
-        return np.array([blue, blue + (1 - blue) * rng.uniform(0.3, 0.6), 1]) * rng.uniform(140, 235)
+        return np.asarray(np.array([blue, blue + (1 - blue) * rng.uniform(0.3, 0.6), 1]) * rng.uniform(140, 235))
     colour: Floats = rng.choice(list(BELTS_BGR.values())) * rng.uniform(0.8, 1.12) + rng.normal(0, 6, 3)
     return colour
 
@@ -48,7 +48,7 @@ def with_weave(rng: Generator, belt: Image, mm_per_px: float) -> Image:
     shape, grain_px, strength = belt.shape[:2], rng.uniform(1.5, 5) / mm_per_px, rng.uniform(0.01, 0.05)
     shade = 1 + strength * (field(rng, shape, grain_px, 12) + field(rng, shape[::-1], grain_px, 12).T)
     shade += rng.uniform(0, 0.06) * np.abs(field(rng, shape, rng.uniform(40, 150) / mm_per_px, log_uniform(rng, 1, 5)))
-    return cv2.convertScaleAbs(belt * shade[..., None])
+    return np.asarray(cv2.convertScaleAbs(belt * shade[..., None]))
 
 
 def draw_seam(rng: Generator, belt: Image, mm_per_px: float) -> None:

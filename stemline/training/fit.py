@@ -90,7 +90,9 @@ def take_step(
         parts = [_gradients(learner, batch[::2]), other.result()]
     losses, gradients = zip(*parts, strict=True)
     for weight, *own in zip(learner.parameters(), *gradients, strict=True):
-        weight.grad = torch.empty_like(weight).copy_(sum(own) / len(own))  # fused Adam needs the weight's own layout
+        weight.grad = torch.empty_like(weight).copy_(
+            torch.stack(own).mean(0)
+        )  # fused Adam needs the weight's own layout
     if not nn.utils.clip_grad_norm_(learner.parameters(), 10, foreach=True).isfinite():
         raise StemlineError("training diverged: its gradients are no longer finite; try another --seed")
     for optimiser in optimisers:
