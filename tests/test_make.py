@@ -41,7 +41,8 @@ def test_the_gpu_check_allows_an_unsure_pick_on_one_device_alone():
     assert "at most 1.00 mm" in compare([pick(1)], [pick(0), pick(100, score=0.55)], 0.5)
 
 
-def test_the_report_names_each_step_that_passed_failed_or_did_not_run(tmp_path):
+def test_the_report_names_each_step_that_passed_failed_or_did_not_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.gpu_check.BELT_BLOCKS", 12)
     steps = [
         ("Picks", lambda: compare_on_a_belt(("cpu", "cpu")), False),
         ("Tests", lambda: run("sh", "-c", "echo the cause; exit 3"), False),

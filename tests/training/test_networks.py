@@ -19,7 +19,8 @@ from tests.support.networks import untrained
 
 @pytest.fixture(scope="module")
 def tiles():
-    return pictures_of(list(islice(drawn_samples(416, 2), 4)))
+    crowded = (each for each in drawn_samples(416, 2, crops_per_scene=1) if (each.visible == 1).sum() > 2)
+    return pictures_of(list(islice(crowded, 4)))
 
 
 @pytest.mark.parametrize(

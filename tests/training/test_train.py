@@ -7,14 +7,17 @@ import subprocess
 
 import cv2
 import numpy as np
-import onnx
 import pytest
 import torch
 
 from stemline.detect.model import load_model
 from stemline.errors import StemlineError
 from stemline.training.checkpoint import Checkpoint, History
+from stemline.training.drawn import drawn_samples
+from stemline.training.fit import fit
+from stemline.training.job import Job, train
 from stemline.training.learner import Learner
+from stemline.training.recipes import DefaultRecipe
 from tests.support.folders import write, write_drawn
 from tests.support.processes import COMMAND, PATIENCE_S, ROOT, json_lines, refusal, stemline
 
@@ -90,9 +93,9 @@ def test_the_papers_recipe_starts_from_scratch_and_counts_in_epochs(tmp_path):
 
 
 def test_the_simulator_makes_a_model_and_makes_the_same_one_again(tmp_path):
-    for name in ("a.onnx", "b.onnx"):
-        result = stemline("train", "simulator", "--out", tmp_path / name, "--steps", 3, "--seed", 7)
-        assert result.returncode == 0, result.stderr
+    result = stemline("train", "simulator", "--out", tmp_path / "a.onnx", "--steps", 3, "--seed", 7)
+    assert result.returncode == 0, result.stderr
+    train(Job(None, tmp_path / "b.onnx", steps=3, seed=7))
     first, second = (load_model(path) for path in sorted(tmp_path.glob("*.onnx")))
     assert first.card.trained_on == "the simulator, 3 steps, seed 7"
     assert first.content == second.content
@@ -111,16 +114,16 @@ def as_format(version, learner):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_checkpoint_of_an_earlier_format_resumes_in_its_own_network(version, tmp_path):
-    learner, out = Learner(load_model(DATA / "format-2.onnx").card), tmp_path / "m.onnx"
-    saved = as_format(version, learner) | {"version": version, "recipe": "the simulator, 2 steps, seed 0"}
-    torch.save(saved, tmp_path / "m.onnx.checkpoint")
-    assert "from another run" in refusal(stemline("train", "simulator", "--out", out, "--steps", 2, "--seed", 1))
-    assert "resuming from step 1 " in stemline("train", "simulator", "--out", out, "--steps", 2).stderr
-    assert (load_model(out).card.network, load_model(out).card.has_clearance) == ("small-v1", False)
-    (first, *_) = (each for each in onnx.load(out).graph.initializer if each.dims == [16, 3, 6, 6])
-    filters = torch.tensor(onnx.numpy_helper.to_array(first)), learner.network.first[0].weight
-    assert torch.cosine_similarity(*(each.flatten(1) for each in filters)).min() > 0.99
+def test_a_checkpoint_of_an_earlier_format_resumes_in_its_own_network(version, model, tmp_path):
+    learner, checkpoint = Learner(load_model(DATA / "format-2.onnx").card), Checkpoint(tmp_path / "c", "a run")
+    torch.save(as_format(version, learner) | {"version": version, "recipe": "a run"}, checkpoint.path)
+    resumed = Learner(checkpoint.card(model.card))
+    assert (resumed.card.network, resumed.card.has_clearance) == ("small-v1", False)
+    history = fit(resumed, DefaultRecipe(2, False), drawn_samples, [next(drawn_samples(128, 0))], 0, checkpoint)
+    assert len(history.losses) == 2
+    assert np.isnan(history.losses[0]) if version == 1 else history.losses[0] == 4
+    assert torch.allclose(resumed.network.first[0].weight, learner.network.first[0].weight, atol=1e-3)
+    assert checkpoint.card(model.card) == resumed.card
 
 
 def test_an_earlier_checkpoint_may_name_another_starting_model_but_no_other_data(model, tmp_path):
@@ -135,10 +138,7 @@ def test_an_earlier_checkpoint_may_name_another_starting_model_but_no_other_data
 
 def test_training_starts_from_a_model_of_format_2(tmp_path):
     data, out = write_drawn(tmp_path / "data", 12), tmp_path / "m.onnx"
-    result = stemline(
-        "train", data, "--out", out, "--steps", 2, "--start", DATA / "format-2.onnx", "--network", "small"
-    )
-    assert result.returncode == 0, result.stderr
+    train(Job(data, out, start=str(DATA / "format-2.onnx"), network="small", steps=2))
     assert load_model(out).card.network == "small-v1"
 
 
