@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 
 from stemline.arrays import Floats, Image
-from stemline.belt.detections import MAX_CLEARANCE_MM
 from stemline.settings import SimulatorSettings
 from stemline.simulator.foreign import draw_crumb, draw_foreign_matter, draw_strip
 from stemline.simulator.leaf import draw_leaf
-from stemline.simulator.scene import Placed, Shadow, clearance_mm, paint, place, showing
+from stemline.simulator.scene import Placed, Shadow, paint, place, showing
 from stemline.simulator.shapes import any_kind
 from stemline.simulator.surface import BELTS_BGR, draw_belt, lamp_profile, photograph
 
@@ -32,7 +31,6 @@ class TrueStem:
     along_mm: float  # the centre of its box
     midline_mm: Floats  # along and across, from butt to base
     visible: float  # the share that nothing covers
-    clearance_mm: float
 
 
 class SimulatedBelt:
@@ -83,7 +81,7 @@ class SimulatedBelt:
 
     def _truth(self, leaf: Placed) -> TrueStem:
         low, high = leaf.stem_geometry(self._mm_per_px)[:2]
-        nearby = self._leaves(low[1] * self._mm_per_px - MAX_CLEARANCE_MM, high[1] * self._mm_per_px + MAX_CLEARANCE_MM)
+        nearby = self._leaves(low[1] * self._mm_per_px, high[1] * self._mm_per_px)
         above = nearby[[other is leaf for other in nearby].index(True) + 1 :]
         width, height = np.ceil(high - low).astype(int)
         on_top = paint(np.zeros((height, width, 3), np.uint8), [other.shifted(*-low) for other in above], self._shadow)
@@ -91,5 +89,4 @@ class SimulatedBelt:
             float(low[1] + high[1]) / 2 * self._mm_per_px,
             (leaf.stem_axis[:, ::-1] + 0.5) * self._mm_per_px,
             float(showing(leaf.shifted(*-low), 0, on_top).mean()),
-            clearance_mm(leaf, nearby, self._mm_per_px),
         )
